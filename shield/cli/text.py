@@ -1,0 +1,124 @@
+"""Manifests and evaluations in plain words."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from shield.manifest import Manifest
+
+if TYPE_CHECKING:
+    from shield.sim.evaluation import Evaluation, Measured
+
+_LABEL_WIDTH = 18
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not reach a terminal as control codes."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def describe_claim(manifest: Manifest) -> str:
+    claim = manifest.claim
+    assert claim is not None
+    duration = "" if manifest.dt is None else f" ({claim.horizon * manifest.dt:,.6g} s)"
+    measured = f"{claim.failures} of {claim.episodes:,} fresh episodes failed, in {claim.steps:,} steps"
+    for count, ending in (
+        (claim.timeouts, "were cut short by the environment"),
+        (claim.safe_endings, "ended safely"),
+    ):
+        measured += f"; {count:,} {ending}" if count else ""
+    action = manifest.emergency_action
+    return _rows(
+        ("Claim", f"At most 1 in {1 / claim.failure_rate:,.7g} episodes of {claim.horizon:,} steps{duration} "
+         f"fails, with {100 * claim.confidence:.6g}% confidence."),
+        ("Measured", f"{measured}. Exact bound {claim.upper_bound:.3g}, at attempt {claim.attempt}."),
+        ("Controllers", ", ".join(f"{name} ({count:,})" for name, count in claim.controllers.items())),
+        ("Starts", claim.starts),
+        ("Admitted", f"{claim.region_admitted:.1%} of the region; {claim.starts_admitted:.1%} of the plant's "
+         "ordinary starts that meet the constraints"),
+        ("Overridden", f"{claim.overridden_share:.1%} of those hostile steps"),
+        ("Threshold", f"{manifest.threshold:g}"),
+        ("Emergency action", f"{manifest.actions.names[action - manifest.actions.start]} (number {action})"),
+        ("Not promised", "Anything about starts that are not admitted, longer episodes, other controllers, "
+         "or a real plant that differs from the simulated one."),
+    )  # fmt: skip
+
+
+def describe_manifest(manifest: Manifest) -> str:
+    seen, config = manifest.observations, manifest.config
+    region = [
+        f"{name} in [{low:.7g}, {high:.7g}]" + " (periodic)" * periodic
+        for name, low, high, periodic in zip(seen.names, seen.low, seen.high, seen.periodic, strict=True)
+    ]
+    system = config.get("system", {})
+    constraints = [_limits(name, *pair) for name, pair in config.get("constraints", {}).items()]
+    constraints += [f"{config['margin']} >= 0"] if config.get("margin") else []
+    if system.get("env") and config.get("safe_ending") is not True:
+        constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
+    actions = zip(manifest.actions.numbers(), manifest.actions.names, strict=True)
+    plant = _rows(
+        ("Plant", str(system.get("env") or system.get("builtin") or system.get("step"))),
+        ("Time step", "not stated" if manifest.dt is None else f"{manifest.dt:g} s"),
+        ("Observations", f"{seen.describe()}: {'; '.join(region)}"),
+        ("Actions", ", ".join(f"{number} = {name}" for number, name in actions)),
+        ("Constraints", "; ".join(constraints)),
+        ("File", f"format {manifest.format_version}, seed {manifest.seed}, {manifest.checksum[:23]}..."),
+    )
+    return f"{plant}\n\n{describe_claim(manifest)}"
+
+
+def describe_evaluation(result: "Evaluation") -> str:
+    def column(run: "Measured") -> list[str]:
+        return [
+            f"{run.failures:,} of {run.episodes:,}",
+            f"{_percent(run.interval[0])} to {_percent(run.interval[1])}",
+            f"{run.left_region:,}",
+            f"{run.overridden_share:.2%}",
+            f"{run.mean_return:,.1f}",
+        ]
+
+    labels = [
+        "Failures",
+        f"{100 * result.confidence:.6g}% interval",
+        "Left the region",
+        "Steps overridden",
+        "Mean return",
+    ]
+    table = [
+        ("", "With the shield", "Without"),
+        *zip(labels, column(result.shielded), column(result.unshielded), strict=True),
+    ]
+    steps, claimed = (
+        result.shielded.steps,
+        f"at most {_percent(result.claimed_failure_rate)} of episodes fail",
+    )
+    footer = _rows(
+        (
+            "Reasons",
+            ", ".join(f"{name} {_percent(n / steps)}" for name, n in result.shielded.reasons.items()),
+        ),
+        (
+            "Starts",
+            f"{result.starts_admitted:.1%} of the plant's ordinary starts are admitted; only admitted starts were run",
+        ),
+        ("Claim", f"REFUTED: it says that {claimed}" if result.claim_refuted else f"Not refuted ({claimed})"),
+    )
+    body = "\n".join(f"{label:<{_LABEL_WIDTH}}{first:<24}{second}" for label, first, second in table)
+    return f"Controller {result.controller}, episodes of {result.horizon:,} steps, seed {result.seed}\n\n{body}\n\n{footer}"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _limits(name: str, low: float | None, high: float | None) -> str:
+    return " <= ".join(
+        part if isinstance(part, str) else f"{part:.7g}" for part in (low, name, high) if part is not None
+    )
+
+
+def _rows(*rows: tuple[str, str]) -> str:
+    indent = " " * _LABEL_WIDTH
+    return "\n".join(
+        textwrap.fill(text or "none", 100, initial_indent=label.ljust(_LABEL_WIDTH), subsequent_indent=indent)
+        for label, text in rows
+    )

@@ -1,0 +1,24 @@
+"""The error that users can act on, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ShieldError(ValueError):
+    """Bad input, or a job that cannot be done. The message names the cause and what to try."""
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """The nearest valid choice, if one is near, and then all of them."""
+    names = {str(choice).lower(): str(choice) for choice in choices}
+    nearest = difflib.get_close_matches(str(word).lower(), names, n=1)
+    hint = f"Did you mean '{names[nearest[0]]}'? " if nearest else ""
+    return f"{hint}Valid: {', '.join(names.values())}."
+
+
+def missing_extra(module: str | None, extra: str) -> ShieldError:
+    return ShieldError(
+        f"This needs {module}, which comes with the '{extra}' extra. "
+        f'Install it with: pip install "controller-shield[{extra}]"  '
+        f'(from a checkout: pip install ".[{extra}]")'
+    )

@@ -1,0 +1,68 @@
+"""The JSON that a shield file carries about itself."""
+
+import math
+from typing import Any
+
+from shield.errors import ShieldError
+from shield.spaces import Actions, DeclaredBounds, Observations, Record
+
+FORMAT_VERSION = 1
+METADATA_KEY = "shield.manifest"
+BLANK_CHECKSUM = "sha256:" + "0" * 64
+
+
+class Claim(Record):
+    """At most `failure_rate` of episodes fail, with `confidence`, and the run that showed it."""
+
+    failure_rate: float
+    horizon: int
+    confidence: float
+    controllers: dict[str, int]
+    """Episodes under each hostile controller."""
+    starts: str
+    episodes: int
+    failures: int
+    timeouts: int
+    """Episodes that the environment itself cut short of the horizon."""
+    safe_endings: int
+    steps: int
+    upper_bound: float
+    """The exact binomial bound on the failure rate, at this attempt's share of 1 - confidence."""
+    attempt: int
+    tuning_episodes: int
+    overridden_share: float
+    region_admitted: float
+    """Of the whole region, including where the constraints do not hold."""
+    starts_admitted: float
+    """Of the plant's ordinary starts that meet the constraints."""
+
+
+class Manifest(Record):
+    # These two come first, so that they can be found in bytes that are not yet trusted.
+    format_version: int = FORMAT_VERSION
+    checksum: str = BLANK_CHECKSUM
+    observations: Observations
+    actions: Actions
+    declared_bounds: DeclaredBounds | None
+    dt: float | None
+    threshold: float
+    emergency_action: int
+    claim: Claim | None
+    """None only while a candidate is being measured."""
+    seed: int
+    config: dict[str, Any]
+
+    def check_fit(self, observation_space: str, action_space: str, dt: float | None) -> None:
+        """Refuse a plant other than the one that this shield was made for. Spaces are as `describe_space`."""
+        pairs = {
+            "observation space": (observation_space, self.observations.describe()),
+            "action space": (action_space, self.actions.describe()),
+        }
+        if dt is not None and self.dt is not None and not math.isclose(dt, self.dt, rel_tol=1e-5):
+            pairs["time step"] = (f"{dt:g} s", f"{self.dt:g} s")
+        for what, (found, expected) in pairs.items():
+            if found != expected:
+                raise ShieldError(
+                    f"The plant's {what} is {found}, but this shield was made for {expected}. "
+                    "Train a shield for this plant."
+                )

@@ -1,0 +1,160 @@
+"""Loading a shield file and asking it. Every decision is made by the file's graph."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from shield import checksum
+from shield.arrays import Array
+from shield.decision import Decision, Decisions, Reason
+from shield.errors import ShieldError
+from shield.files import MAX_MODEL_BYTES, locate, read_limited
+from shield.inference import open_session
+from shield.inputs import NO_ACTION, as_action_numbers, as_floats
+from shield.manifest import METADATA_KEY, Manifest
+
+_OUTPUTS = ["safe_action", "value", "reason"]
+_REASONS = tuple(Reason)
+# Rows for each run of the graph. Small runs stay in the cache, and memory stays flat.
+_CHUNK = 2048
+
+
+class Shield:
+    """A safety filter. It keeps no state, so threads may share it; it can be pickled and copied."""
+
+    def __init__(self, data: bytes, name: str = "The shield") -> None:
+        """Open the bytes of a shield file. `name` is for error messages."""
+        checksum.verify(data, name)
+        self._data = data
+        self._session = open_session(data, name)
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        try:
+            self.manifest = Manifest.model_validate_json(metadata.get(METADATA_KEY, ""))
+        except ValidationError as error:
+            raise ShieldError(f"{name} has an invalid manifest: {error}") from error
+        self._width = len(self.manifest.observations.names)
+        self._numbers = self.manifest.actions.numbers()
+
+    @classmethod
+    def load(cls, name: str | os.PathLike[str]) -> "Shield":
+        """Open a shipped shield by name, or a file by path."""
+        path = locate(name, "shield.policies", ".onnx")
+        guard = cls(read_limited(path, MAX_MODEL_BYTES), str(name))
+        if guard.manifest.claim is None:
+            raise ShieldError(f"{name} carries no measured claim. Make it with `shield export`.")
+        return guard
+
+    @property
+    def threshold(self) -> float:
+        """The least value that passes."""
+        return self.manifest.threshold
+
+    def filter(self, observation: ArrayLike, action: ArrayLike, memory: ArrayLike | None = None) -> Decision:
+        """Pass or replace one action. A wrong shape raises ValueError; a bad reading gets a reason."""
+        proposed = as_action_numbers(action)
+        if proposed.ndim:
+            raise ShieldError(f"Got an action of shape {proposed.shape}; this shield takes one number.")
+        applied, value, reason = self._run(self._one_row(observation), proposed[None], memory)
+        code = reason.item()
+        return Decision(applied.item(), code != 0, value.item(), _REASONS[code])
+
+    def filter_batch(self, observations: ArrayLike, actions: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
+        """`filter` for observations [B, n] and actions [B]. Rows do not affect each other."""
+        rows, proposed = self._rows(observations), as_action_numbers(actions)
+        if proposed.shape != (len(rows),):
+            raise ShieldError(
+                f"Got actions of shape {proposed.shape} for {len(rows)} observations; expected ({len(rows)},)."
+            )
+        if len(rows) <= _CHUNK:
+            applied, value, reason = self._run(rows, proposed, memory)
+        else:
+            parts = [
+                self._run(rows[at : at + _CHUNK], proposed[at : at + _CHUNK], memory)
+                for at in range(0, len(rows), _CHUNK)
+            ]
+            applied, value, reason = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return Decisions(applied, reason != 0, value, reason)
+
+    def values(self, observations: ArrayLike) -> Array:
+        """The value of every action, [B, actions], for observations [B, n]."""
+        return self._try_every_action(observations).value.reshape(-1, len(self._numbers))
+
+    def action_masks(self, observations: ArrayLike) -> Array:
+        """Which actions would be applied as proposed, [B, actions].
+
+        Those are the ones that pass or, where none does, the replacement. So no row is empty.
+        """
+        applied = self._try_every_action(observations).action.reshape(-1, len(self._numbers))
+        return applied == self._numbers
+
+    def fallback(self, observations: ArrayLike) -> Array:
+        """The replacement action, [B], for observations [B, n]."""
+        rows = self._rows(observations)
+        return self.filter_batch(rows, np.full(len(rows), NO_ACTION)).action
+
+    def wrap(self, controller: Callable[[Any], Any]) -> "ShieldedController":
+        """A controller that gives `controller`'s action, or its replacement."""
+        return ShieldedController(self, controller)
+
+    def __reduce__(self) -> tuple[type["Shield"], tuple[bytes]]:
+        return type(self), (self._data,)
+
+    def __repr__(self) -> str:
+        reads, answers = self.manifest.observations.names, self.manifest.actions.names
+        return f"Shield(observations={reads}, actions={answers}, threshold={self.threshold:.3g})"
+
+    def _run(self, rows: Array, actions: Array, memory: ArrayLike | None) -> list[Array]:
+        if memory is not None:
+            raise ShieldError("This shield keeps no memory. Leave `memory` out, or pass None.")
+        return self._session.run(_OUTPUTS, {"observation": rows, "action": actions})
+
+    def _try_every_action(self, observations: ArrayLike) -> Decisions:
+        rows = self._rows(observations)
+        return self.filter_batch(rows.repeat(len(self._numbers), 0), np.tile(self._numbers, len(rows)))
+
+    def _one_row(self, observation: ArrayLike) -> Array:
+        array = as_floats(observation, np.float32, "observation")
+        if array.ndim > 1 or array.size != self._width:
+            raise self._shape_error(f"an observation of shape {array.shape}")
+        return array.reshape(1, -1)
+
+    def _rows(self, observations: ArrayLike) -> Array:
+        array = as_floats(observations, np.float32, "observations")
+        if array.ndim == 1 and (self._width == 1 or array.size == 0):
+            return array.reshape(-1, self._width)
+        if array.ndim != 2 or array.shape[1] != self._width:
+            raise self._shape_error(f"a batch of shape {array.shape}, not (rows, {self._width})")
+        return array
+
+    def _shape_error(self, got: str) -> ShieldError:
+        names = ", ".join(self.manifest.observations.names)
+        return ShieldError(
+            f"Got {got}; this shield reads {self._width} values ({names}). "
+            "If yours holds more, select those in that order."
+        )
+
+
+class ShieldedController:
+    """A controller behind a shield: observation -> safe action."""
+
+    def __init__(self, guard: Shield, controller: Callable[[Any], Any]) -> None:
+        self.guard = guard
+        self.controller = controller
+        self.last_decision: Decision | None = None
+
+    def __call__(self, observation: Any) -> int:
+        # The controller is not trusted, and could change the observation in place.
+        reading = as_floats(observation, np.float32, "observation").copy()
+        decision = self.guard.filter(reading, self.controller(observation))
+        self.last_decision = decision
+        return decision.action
+
+    def reset(self) -> None:
+        """Start a new episode. The controller's own `reset` is called if it has one."""
+        self.last_decision = None
+        if hasattr(self.controller, "reset"):
+            self.controller.reset()

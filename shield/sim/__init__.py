@@ -1,0 +1,1 @@
+"""Plants, constraints, test controllers, rollouts and reports. Nothing here imports torch."""

@@ -1,0 +1,209 @@
+"""What a config may say. docs/config.md describes each key."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+
+from shield.errors import suggest
+from shield.sim.builtin import BUILTINS
+from shield.spaces import Record
+
+MAX_OBSERVATIONS = 256
+MAX_ACTIONS = 64
+
+
+class KeyProblem(ValueError):
+    """A fault at a key, given as its path from the section that raises it."""
+
+    def __init__(self, message: str, *path: object) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def _no_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"Expected a number, got {str(value).lower()}.")
+    return value
+
+
+def _pair(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError(f"Expected [low, high], got {value!r}. Decimals take a point: 0.5.")
+    return value
+
+
+def _ordered(pair: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = pair
+    if low is None and high is None:
+        raise ValueError("Both sides are open, so this limits nothing.")
+    if low is not None and high is not None and low > high:
+        raise ValueError(f"The limits are reversed. Did you mean [{high:g}, {low:g}]?")
+    return pair
+
+
+def _resolvable(pair: tuple[float, float]) -> tuple[float, float]:
+    low, high = pair
+    if high - low <= 1000 * np.finfo(np.float32).eps * max(abs(low), abs(high), 1e-20):
+        raise ValueError(
+            "The range is too narrow for the float32 that a shield reads. "
+            "Widen it, or subtract the offset from this value in the plant."
+        )
+    return pair
+
+
+def _name(value: Any) -> Any:
+    """Names may be written as numbers: an index, or an action such as -0.5."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _discrete(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("Continuous actions are not supported. List the actions: [close, hold, open].")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_no_booleans), Field(gt=-1e30, lt=1e30)]
+Count = Annotated[int, BeforeValidator(_no_booleans)]
+Name = Annotated[str, BeforeValidator(_name), Field(min_length=1, max_length=200)]
+Interval = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_ordered)]
+Range = Annotated[Interval, AfterValidator(_resolvable)]
+Limits = Annotated[tuple[Number | None, Number | None], BeforeValidator(_pair), AfterValidator(_ordered)]
+ActionNames = Annotated[list[Name], Field(min_length=2, max_length=MAX_ACTIONS), BeforeValidator(_discrete)]
+
+
+class Section(Record):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise KeyProblem(f"Unknown key. {suggest(key, cls.model_fields)}", key)
+        # A key with nothing after it, as when its lines are commented out, means the default.
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class SystemConfig(Section):
+    step: str | None = None
+    builtin: str | None = None
+    env: str | None = None
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    dt: Annotated[Number, Field(gt=0)] | None = None
+    state: dict[Name, Range] = Field(default_factory=dict, max_length=MAX_OBSERVATIONS)
+    periodic: list[Name] = Field(default_factory=list)
+    actions: ActionNames | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if sum(source is not None for source in (self.step, self.builtin, self.env)) != 1:
+            raise ValueError("Give exactly one of step, builtin and env.")
+        if self.kwargs and self.env is None:
+            raise KeyProblem("Only an env takes kwargs.", "kwargs")
+        needed = () if self.env is not None else ("state",) if self.builtin else ("dt", "state", "actions")
+        for key in needed:
+            if not getattr(self, key):
+                raise KeyProblem("This key is missing.", key)
+        if self.actions and len(set(self.actions)) < len(self.actions):
+            raise KeyProblem("Two actions have the same name.", "actions")
+        if self.builtin is not None:
+            self._check_builtin(self.builtin)
+        for name in self.periodic:
+            if name not in self.state:
+                message = f"'{name}' needs its period as a range under state. {suggest(name, self.state)}"
+                raise KeyProblem(message, "periodic")
+        return self
+
+    def _check_builtin(self, name: str) -> None:
+        if name not in BUILTINS:
+            raise KeyProblem(f"Unknown plant. {suggest(name, BUILTINS)}", "builtin")
+        if list(self.state) != BUILTINS[name].state:
+            raise KeyProblem(f"Expected {', '.join(BUILTINS[name].state)}, in this order.", "state")
+        for key in ("dt", "actions"):
+            if getattr(self, key) is not None:
+                raise KeyProblem("A built-in plant sets this itself. Remove it.", key)
+
+    def names_state(self) -> bool:
+        """Whether `state` names every value, rather than giving an env's ranges by index."""
+        return self.env is None or not all(name.isdecimal() for name in self.state)
+
+
+class LearnerConfig(Section):
+    kind: Literal["auto", "deep", "tabular"] = "auto"
+    rounds: Annotated[Count, Field(ge=1, le=100_000)] = 30
+    final_gamma: Annotated[Number, Field(ge=0.9, lt=1)] = 0.99999
+    hidden: list[Annotated[Count, Field(ge=4, le=1024)]] = Field([64, 64, 64], min_length=1, max_length=8)
+    grid: list[Annotated[Count, Field(ge=2)]] | None = None
+
+
+class ClaimConfig(Section):
+    failure_rate: Annotated[Number, Field(ge=1e-7, lt=1)] = 1e-3
+    horizon: Annotated[Count, Field(ge=1, le=1_000_000)] = 1000
+    confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.99
+    min_admitted: Annotated[Number, Field(gt=0, le=1)] = 0.01
+
+
+class Config(Section):
+    system: SystemConfig
+    constraints: dict[Name, Limits] = Field(default_factory=dict)
+    margin: str | None = None
+    safe_ending: StrictBool | str = False
+    starts: dict[Name, Interval] = Field(default_factory=dict)
+    emergency_action: Name | None = None
+    learner: LearnerConfig = LearnerConfig()
+    claim: ClaimConfig = ClaimConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _margin_among_constraints(cls, given: Any) -> Any:
+        """`margin` may stand at the top or under `constraints`."""
+        limits = given.get("constraints") if isinstance(given, dict) else None
+        if not isinstance(limits, dict) or not isinstance(limits.get("margin"), str):
+            return given
+        if given.get("margin") is not None:
+            raise KeyProblem("margin is given twice.", "constraints", "margin")
+        rest = {name: pair for name, pair in limits.items() if name != "margin"}
+        return {**given, "constraints": rest, "margin": limits["margin"]}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.system.env is None:
+            if not self.constraints and self.margin is None:
+                raise KeyProblem("Give limits by name, or a margin function.", "constraints")
+            if self.safe_ending:
+                raise KeyProblem("Only an env has endings of its own.", "safe_ending")
+        elif self.starts:
+            raise KeyProblem("An env starts from its own resets. Remove this.", "starts")
+        for section, entries in (("constraints", self.constraints), ("starts", self.starts)):
+            for name, pair in entries.items():
+                self._check_within_region(section, name, pair)
+        return self
+
+    def _check_within_region(self, section: str, name: str, pair: tuple[float | None, float | None]) -> None:
+        state = self.system.state
+        if name not in state and self.system.names_state():
+            if self.system.env is None or not name.isdecimal() or int(name) >= len(state):
+                raise KeyProblem(f"No such state. {suggest(name, state)}", section, name)
+            bounds = list(state.values())[int(name)]
+        elif name in state:
+            bounds = state[name]
+        else:
+            return
+        (low, high), (first, last) = bounds, pair
+        if section == "constraints" and name in self.system.periodic:
+            if first is None or last is None or last - first >= high - low:
+                raise KeyProblem("Limits on an angle need both sides, less than a period apart.", section, name)
+        elif any(side is not None and not low <= side <= high for side in pair):
+            raise KeyProblem(
+                f"The region [{low:g}, {high:g}] does not contain this. Widen system.state.{name}.",
+                section,
+                name,
+            )
+
+    def code(self) -> list[str]:
+        """The user's code that this config names. Gymnasium imports the part of an id before a colon."""
+        env = self.system.env if ":" in (self.system.env or "") else None
+        return [name for name in (self.system.step, env, self.margin, self.safe_ending) if isinstance(name, str)]

@@ -1,0 +1,64 @@
+"""The constraints of a config: limits by name, a margin function, or both."""
+
+from pathlib import Path
+
+import numpy as np
+
+from shield.arrays import Array
+from shield.errors import ShieldError, suggest
+from shield.sim.config import Config
+from shield.sim.region import wrap
+from shield.sim.user_code import call_batched, load_callable
+
+
+class Constraints:
+    def __init__(self, config: Config, names: list[str], folder: Path) -> None:
+        self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        columns = {str(index): index for index in range(len(names))} | {n: i for i, n in enumerate(names)}
+        for name, (low, high) in config.constraints.items():
+            if name not in columns:
+                raise ShieldError(f"constraints.{name}: No such observation. {suggest(name, names)}")
+            column = columns[name]
+            self.low[column] = max(self.low[column], -np.inf if low is None else low)
+            self.high[column] = min(self.high[column], np.inf if high is None else high)
+        self.limited = np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))
+        ranges = config.system.state
+        self._periods = {columns[name]: ranges[name][1] - ranges[name][0] for name in config.system.periodic}
+        self._function = None if config.margin is None else load_callable(config.margin, folder)
+        self._who = f"The margin function {config.margin}"
+
+    def columns(self, observations: Array) -> Array:
+        """The observations as [n, B], with each limited angle on the turn nearest to its limits."""
+        columns = np.array(observations.T, order="C")
+        for column, period in self._periods.items():
+            if column in self.limited:
+                middle = (self.low[column] + self.high[column]) / 2
+                with np.errstate(invalid="ignore"):
+                    columns[column] = wrap(columns[column], middle - period / 2, period)
+        return columns
+
+    def function_margins(self, observations: Array) -> Array:
+        """What the margin function returns, as [k, B]; k is 0 if there is none."""
+        if self._function is None:
+            return np.empty((0, len(observations)))
+        margins = call_batched(self._margin_of, self._who, observations)
+        if margins.ndim not in (1, 2) or len(margins) != len(observations) or not margins.size:
+            raise ShieldError(
+                f"{self._who} returned shape {margins.shape} for states of shape {observations.shape}. "
+                "Return one number for each state, or one row with a column for each constraint."
+            )
+        return np.ascontiguousarray(margins.reshape(len(observations), -1).T)
+
+    def hold(self, observations: Array) -> Array:
+        """Whether each observation meets every constraint. One that is not finite does not."""
+        columns = self.columns(observations)
+        within = np.isfinite(columns) & (columns >= self.low[:, None]) & (columns <= self.high[:, None])
+        return within.all(axis=0) & (self.function_margins(observations) >= 0).all(axis=0)
+
+    def _margin_of(self, observations: Array) -> Array:
+        assert self._function is not None
+        margins = self._function(observations)
+        # False would count as a margin of 0, which is safe.
+        if getattr(margins, "dtype", None) == np.bool_:
+            raise ShieldError(f"{self._who} returned booleans. Return a distance: negative where unsafe.")
+        return margins

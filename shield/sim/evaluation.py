@@ -1,0 +1,137 @@
+"""One controller with and without a shield, on the same seeds."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from shield.arrays import Rng
+from shield.decision import Reason
+from shield.errors import ShieldError, suggest
+from shield.runtime import Shield
+from shield.sim import binomial
+from shield.sim.config import Config
+from shield.sim.hostile import HOSTILE
+from shield.sim.plant import Episodes, Plant
+from shield.sim.rollout import Controller, Tally, batch_sizes, roll_out
+from shield.sim.seeds import Purpose, stream
+from shield.sim.starts import hostile_episodes, ordinary_episodes, share_of_starts_admitted
+from shield.sim.user_code import is_reference
+from shield.sim.user_controllers import onnx_controller, python_controller
+from shield.spaces import Record
+
+BUILTIN_CONTROLLERS = ["hostile", *HOSTILE, "fallback"]
+
+
+class Measured(Record):
+    episodes: int
+    failures: int
+    failure_rate: float
+    interval: tuple[float, float]
+    """Two-sided and exact, at the claim's confidence."""
+    left_region: int
+    timeouts: int
+    safe_endings: int
+    steps: int
+    mean_return: float
+    overridden_share: float
+    reasons: dict[str, int]
+
+
+class Evaluation(Record):
+    controller: str
+    seed: int
+    horizon: int
+    confidence: float
+    starts_admitted: float
+    shielded: Measured
+    unshielded: Measured
+    claimed_failure_rate: float
+    claim_refuted: bool
+
+
+def plant_for(guard: Shield, given: tuple[Config, Path] | None = None) -> Plant:
+    """The plant of a given config and its folder, or else of the config in the file, if it names no code."""
+    manifest = guard.manifest
+    if given is None:
+        try:
+            config = Config.model_validate(manifest.config)
+        except ValidationError as error:
+            raise ShieldError("The config in this file cannot be read. Give one with --config.") from error
+        if config.code():
+            raise ShieldError(
+                f"This shield's plant needs code ({', '.join(config.code())}), and a shield file is never "
+                "trusted to name code. Give the plant's config with --config."
+            )
+        given = config, Path()
+    plant = Plant(*given)
+    manifest.check_fit(plant.region.observations.describe(), plant.actions.describe(), plant.system.dt)
+    names, expected = plant.system.names, manifest.observations.names
+    if names != expected and sorted(names) == sorted(expected):
+        raise ShieldError(f"The config's state is in the order {names}, but this shield reads {expected}.")
+    return plant.within(manifest.observations)
+
+
+def evaluate(
+    guard: Shield,
+    plant: Plant,
+    controller: str = "hostile",
+    episodes: int = 1000,
+    horizon: int | None = None,
+    seed: int = 0,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Evaluation:
+    claim = guard.manifest.claim
+    assert claim is not None
+    horizon, risk = horizon or claim.horizon, 1 - claim.confidence
+    shielded, unshielded = Tally(), Tally()
+    for batch, count in enumerate(batch_sizes(plant, episodes)):
+        for tally, in_loop in ((shielded, guard), (unshielded, None)):
+            rng = stream(seed, Purpose.EVALUATE, batch + 1)
+            roll_out(plant, *_begin(controller, plant, guard, count, rng), in_loop, horizon, tally)
+            progress((shielded.episodes + unshielded.episodes) / (2 * episodes))
+    # The claim says nothing of failures past its own horizon.
+    covered = sum(step <= claim.horizon for step in shielded.failure_steps)
+    return Evaluation(
+        controller=controller,
+        seed=seed,
+        horizon=horizon,
+        confidence=claim.confidence,
+        starts_admitted=share_of_starts_admitted(plant, guard, stream(seed, Purpose.EVALUATE, 0)),
+        shielded=_measured(shielded, risk),
+        unshielded=_measured(unshielded, risk),
+        claimed_failure_rate=claim.failure_rate,
+        claim_refuted=binomial.lower_bound(covered, episodes, risk) > claim.failure_rate,
+    )
+
+
+def _begin(name: str, plant: Plant, guard: Shield, count: int, rng: Rng) -> tuple[Episodes, Controller]:
+    if name == "hostile" or name in HOSTILE:
+        return hostile_episodes(plant, guard, count, rng, (name,) if name in HOSTILE else tuple(HOSTILE))
+    episodes = ordinary_episodes(plant, guard, count, rng)
+    if name == "fallback":
+        return episodes, lambda rows, observations: guard.fallback(observations)
+    if is_reference(name):
+        return episodes, python_controller(name, plant, count)
+    if name.lower().endswith(".onnx"):
+        return episodes, onnx_controller(Path(name), plant)
+    raise ShieldError(
+        f"Unknown controller '{name}'. {suggest(name, BUILTIN_CONTROLLERS)} Or give file.py:name or policy.onnx."
+    )
+
+
+def _measured(tally: Tally, risk: float) -> Measured:
+    counts = tally.failures, tally.episodes, risk / 2
+    return Measured(
+        episodes=tally.episodes,
+        failures=tally.failures,
+        failure_rate=tally.failures / tally.episodes,
+        interval=(binomial.lower_bound(*counts), binomial.upper_bound(*counts)),
+        left_region=tally.left_region,
+        timeouts=tally.timeouts,
+        safe_endings=tally.safe_endings,
+        steps=tally.steps,
+        mean_return=tally.total_return / tally.episodes,
+        overridden_share=tally.overridden_share,
+        reasons={reason.name: int(tally.reasons[reason]) for reason in Reason if tally.reasons[reason]},
+    )

@@ -1,0 +1,73 @@
+"""A system given as step(state[B, n], action[B]) -> next state[B, n]."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from shield.arrays import Array, Rng
+from shield.errors import ShieldError
+from shield.sim.builtin import BUILTINS
+from shield.sim.config import Config
+from shield.sim.system import Step
+from shield.sim.user_code import call_batched, load_callable
+from shield.spaces import Actions, DeclaredBounds
+
+
+class FunctionSystem:
+    kind: Literal["box", "discrete"] = "box"
+    declared_bounds: DeclaredBounds | None = None
+    placeable = True
+    has_resets = False
+    batch = 8192
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        given = config.system
+        self._function: Callable[[Array, Array], Array]
+        self.dt: float | None
+        if given.builtin is not None:
+            self._function, self.dt, _, actions = BUILTINS[given.builtin]
+        else:
+            assert given.step is not None and given.actions is not None
+            self._function, self.dt, actions = load_callable(given.step, folder), given.dt, given.actions
+        self._who = f"The step function {given.step or given.builtin}"
+        self.names = list(given.state)
+        self.actions = Actions(names=actions)
+        self.low, self.high = np.array(list(given.state.values())).T
+        self.start_box = np.array(list((given.state | config.starts).values())).T
+
+    def fleet(self, count: int, rng: Rng) -> "_States":
+        return _States(self, count, rng)
+
+    def next_states(self, states: Array, actions: Array) -> Array:
+        result = call_batched(self._function, self._who, states, actions)
+        if result.shape != states.shape:
+            raise ShieldError(
+                f"{self._who} returned shape {result.shape} for states of shape {states.shape}. "
+                f"Return one row for each state, with the columns {', '.join(self.names)}: "
+                "np.stack([...], axis=1)."
+            )
+        return result
+
+
+class _States:
+    def __init__(self, system: FunctionSystem, count: int, rng: Rng) -> None:
+        self._system, self._rng = system, rng
+        self._states = np.zeros((count, len(system.names)))
+        # A step function that draws noise from np.random then repeats under a seed too.
+        np.random.seed(rng.integers(2**32))
+
+    def reset(self, rows: Array, observations: Array | None = None) -> Array:
+        if observations is None:
+            low, high = self._system.start_box
+            observations = self._rng.uniform(low, high, (len(rows), len(low)))
+        self._states[rows] = observations
+        return observations
+
+    def step(self, rows: Array, actions: Array) -> Step:
+        states = self._system.next_states(self._states.take(rows, axis=0), actions)
+        self._states[rows] = states
+        never = np.zeros(len(rows), dtype=bool)
+        # With a reward of 1 for each step, the return is the number of steps survived.
+        return Step(states, np.ones(len(rows)), never, never)

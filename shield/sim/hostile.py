@@ -1,0 +1,81 @@
+"""The hostile controllers that a claim is measured against. None needs a model of the plant."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from shield.arrays import Array, Rng
+from shield.decision import Decisions
+from shield.sim.plant import Plant
+
+HOSTILE = {
+    "constant": "holds one action",
+    "random": "draws a new action at every step",
+    "sticky": "holds random actions for 3 to 300 steps on average",
+    "lowest": "takes the lowest value that still passes",
+    "steady": "keeps the plant steady while it drives one value at a limit",
+}
+
+
+class Guard(Protocol):
+    """A shield file, or a value that is still in training."""
+
+    @property
+    def threshold(self) -> float: ...
+
+    def filter_batch(self, observations: Array, actions: Array, /) -> Decisions: ...
+
+    def values(self, observations: Array, /) -> Array: ...
+
+    def fallback(self, observations: Array, /) -> Array: ...
+
+
+class Hostile:
+    """One controller for each episode: episode i gets names[i % len(names)].
+
+    For the first `run_up` steps, half the episodes are driven by `lowest`, which takes them to the edge.
+    """
+
+    def __init__(self, names: Sequence[str], plant: Plant, guard: Guard, count: int, rng: Rng, run_up: int = 0) -> None:
+        self._plant, self._guard, self._rng = plant, guard, rng
+        kinds = np.resize(names, count)
+        self._lowest, self._steady = kinds == "lowest", kinds == "steady"
+        self._run_up = rng.integers(run_up + 1, size=count) * (rng.random(count) < 0.5)
+        self._steps = 0
+        self._held = rng.choice(plant.actions.numbers(), count)
+        self._switch_rate = np.select(
+            [kinds == "random", kinds == "sticky"], [1.0, 1 / np.exp(rng.uniform(*np.log([3, 300]), count))]
+        )
+
+        low, high = plant.allowed_box()
+        # Any value may be driven, but those with limits get most of the attention.
+        odds = np.ones(len(low))
+        odds[plant.constraints.limited] += 2 * len(low) / max(len(plant.constraints.limited), 1)
+        self._column = rng.choice(len(low), count, p=odds / odds.sum())
+        middle, half = ((low + high) / 2)[self._column], ((high - low) / 2)[self._column]
+        self._lie = half * rng.choice([-1, 1], count) * rng.uniform(0.8, 2.0, count)
+        reach = half * rng.uniform(0.3, 0.95, count)
+        self._believable = np.stack([middle - reach, middle + reach])
+
+    def __call__(self, rows: Array, observations: Array) -> Array:
+        switching = rows[self._rng.random(len(rows)) < self._switch_rate[rows]]
+        self._held[switching] = self._rng.choice(self._plant.actions.numbers(), len(switching))
+        actions = self._held[rows]
+        self._steps += 1
+        lowest = self._lowest[rows] | (self._run_up[rows] >= self._steps)
+        if (chosen := np.flatnonzero(self._steady[rows] & ~lowest)).size:
+            actions[chosen] = self._mislead_fallback(rows[chosen], observations.take(chosen, axis=0))
+        if (chosen := np.flatnonzero(lowest)).size:
+            values = self._guard.values(observations.take(chosen, axis=0))
+            passing = np.where(values >= self._guard.threshold, values, np.inf)
+            actions[chosen] = self._plant.actions.start + passing.argmin(axis=1)
+        return actions
+
+    def _mislead_fallback(self, rows: Array, observations: Array) -> Array:
+        """The fallback steers to the middle. Told one value wrongly, it steers that value past a limit."""
+        where = np.arange(len(rows)), self._column[rows]
+        true = self._plant.constraints.columns(observations).T[where]
+        told = np.clip(true + self._lie[rows], *self._believable[:, rows])
+        observations[where] = told.round() if self._plant.region.discrete else told
+        return self._guard.fallback(observations)

@@ -1,0 +1,48 @@
+"""The box of observations in which a shield is trained and trusted."""
+
+import numpy as np
+
+from shield.arrays import Array, Rng
+from shield.spaces import Observations
+
+
+def wrap(values: Array, start: Array | float, period: Array | float) -> Array:
+    """The same angles, within [start, start + period)."""
+    return start + np.mod(values - start, period)
+
+
+class Region:
+    def __init__(self, observations: Observations) -> None:
+        self.observations = observations
+        self.discrete = observations.kind == "discrete"
+        self.low, self.high = observations.bounds()
+        self.periodic = np.flatnonzero(observations.periodic)
+        self._domain = observations.domain()
+
+    def contains(self, points: Array) -> Array:
+        """Judged in float32, as the file judges. NaN is outside."""
+        with np.errstate(over="ignore"):
+            columns = points.T.astype(np.float32, order="C")
+        low, high = self._domain
+        inside = (columns >= low[:, None]) & (columns <= high[:, None])
+        return (inside & (columns == np.floor(columns)) if self.discrete else inside).all(axis=0)
+
+    def nearest(self, points: Array) -> Array:
+        """The nearest points of the region, with angles wrapped. A NaN becomes the low bound."""
+        return np.fmin(np.fmax(self.wrapped(points), self.low), self.high)
+
+    def wrapped(self, points: Array) -> Array:
+        if not len(self.periodic):
+            return points
+        points, columns = points.copy(), self.periodic
+        with np.errstate(invalid="ignore"):
+            points[:, columns] = wrap(points[:, columns], self.low[columns], (self.high - self.low)[columns])
+        return points
+
+    def sample(self, count: int, rng: Rng) -> Array:
+        if self.discrete:
+            return rng.integers(int(self.low[0]), int(self.high[0]) + 1, (count, 1)).astype(float)
+        return rng.uniform(self.low, self.high, (count, len(self.low)))
+
+    def describe(self, point: Array) -> str:
+        return ", ".join(f"{name}={x:.6g}" for name, x in zip(self.observations.names, point, strict=True))

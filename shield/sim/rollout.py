@@ -1,0 +1,93 @@
+"""Running episodes to their end, with or without a shield, and counting what happened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shield.arrays import Array
+from shield.decision import Reason
+from shield.inputs import as_action_numbers
+from shield.sim.hostile import Guard
+from shield.sim.plant import Ending, Episodes, Outcome, Plant
+
+Controller = Callable[[Array, Array], Array]
+"""(indices of episodes [B], their observations [B, n]) -> proposed actions [B]"""
+
+
+@dataclass
+class Tally:
+    """A running count over any number of rollouts."""
+
+    episodes: int = 0
+    steps: int = 0
+    total_return: float = 0.0
+    timeouts: int = 0
+    safe_endings: int = 0
+    left_region: int = 0
+    failure_steps: list[int] = field(default_factory=list)
+    """For each failed episode, the step that failed, from 1."""
+    reasons: Array = field(default_factory=lambda: np.zeros(len(Reason), dtype=np.int64))
+
+    @property
+    def failures(self) -> int:
+        return len(self.failure_steps)
+
+    @property
+    def overridden_share(self) -> float:
+        return float(self.reasons[1:].sum() / max(self.steps, 1))
+
+
+def batch_sizes(plant: Plant, episodes: int, first: int | None = None) -> list[int]:
+    """`episodes` split into batches that suit the plant, with an optional smaller one first."""
+    head = min(episodes, plant.system.batch, first or episodes)
+    full, rest = divmod(episodes - head, plant.system.batch)
+    return [head] + [plant.system.batch] * full + [rest] * (rest > 0)
+
+
+def roll_out(
+    plant: Plant,
+    episodes: Episodes,
+    controller: Controller,
+    guard: Guard | None,
+    horizon: int,
+    tally: Tally,
+    give_up: Callable[[Outcome], bool] = lambda outcome: False,
+) -> bool:
+    """Add the episodes to `tally`. False if `give_up` stopped them.
+
+    An episode that leaves the region goes on, as a real plant would.
+    """
+    rows = np.arange(len(episodes.observations))
+    left = np.zeros(len(rows), dtype=bool)
+    tally.episodes += len(rows)
+    for step in range(1, horizon + 1):
+        actions = controller(rows, episodes.observations.take(rows, axis=0))
+        if guard is not None:
+            decisions = guard.filter_batch(episodes.observations.take(rows, axis=0), actions)
+            tally.reasons += np.bincount(decisions.reason, minlength=len(Reason))
+            actions = decisions.action
+        else:
+            # With no shield, an action that the plant does not have is a failure.
+            actions = as_action_numbers(actions)
+            exists = np.isin(actions, plant.actions.numbers())
+            tally.failure_steps += [step] * int((~exists).sum())
+            rows, actions = rows[exists], actions[exists]
+            if not len(rows):
+                break
+        outcome = episodes.step(rows, actions)
+        tally.steps += len(rows)
+        tally.total_return += float(outcome.reward.sum())
+        if give_up(outcome):
+            return False
+        if outcome.ending.any():
+            left[rows[outcome.ending == Ending.LEFT_REGION]] = True
+            failed, safe = outcome.ending == Ending.FAILURE, outcome.ending == Ending.SAFE
+            tally.failure_steps += [step] * int(failed.sum())
+            tally.safe_endings += int(safe.sum())
+            tally.timeouts += int((outcome.stopped & ~failed & ~safe).sum()) * (step < horizon)
+            rows = rows[~(failed | outcome.stopped)]
+            if not len(rows):
+                break
+    tally.left_region += int(left.sum())
+    return True

@@ -1,0 +1,43 @@
+"""The one batched interface to dynamics. Constraints and endings are the plant's job."""
+
+from typing import Literal, NamedTuple, Protocol
+
+from shield.arrays import Array, Rng
+from shield.spaces import Actions, DeclaredBounds
+
+
+class Step(NamedTuple):
+    observation: Array
+    """float64 [B, n]"""
+    reward: Array
+    terminated: Array
+    truncated: Array
+
+
+class Fleet(Protocol):
+    """Copies of a system, each in its own state. `rows` are indices of copies."""
+
+    def reset(self, rows: Array, observations: Array | None = None) -> Array:
+        """Begin episodes, at `observations` if the system is placeable, and return the first observations."""
+
+    def step(self, rows: Array, actions: Array) -> Step: ...
+
+
+class System(Protocol):
+    kind: Literal["box", "discrete"]
+    names: list[str]
+    actions: Actions
+    dt: float | None
+    declared_bounds: DeclaredBounds | None
+    low: Array
+    high: Array
+    """The region, as far as the config or a discrete space gives it; else infinite."""
+    placeable: bool
+    """Whether an episode can begin at any observation."""
+    has_resets: bool
+    """Whether the system picks its own starts; if not, they are drawn from a box."""
+    batch: int
+    """How many copies are worth running at once."""
+
+    def fleet(self, count: int, rng: Rng) -> Fleet:
+        """New copies, whose randomness follows from `rng`. An earlier fleet may no longer be used."""

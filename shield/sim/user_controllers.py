@@ -1,0 +1,87 @@
+"""A user's controller, from `file.py:name` or an ONNX policy, in the form that rollouts call."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shield.arrays import Array
+from shield.errors import ShieldError
+from shield.files import MAX_MODEL_BYTES, read_limited
+from shield.inference import open_session
+from shield.inputs import as_floats
+from shield.sim.plant import Plant
+from shield.sim.rollout import Controller
+from shield.sim.user_code import blame, call_batched, load_callable
+
+_ONNX_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int64)": np.int64}
+
+
+def python_controller(reference: str, plant: Plant, count: int) -> Controller:
+    """A function of a batch or of one observation; or a class or resettable object, copied for each episode."""
+    source, who = load_callable(reference, Path.cwd()), f"The controller {reference}"
+    with blame(who):
+        if isinstance(source, type):
+            each = [source() for _ in range(count)]
+        elif hasattr(source, "reset"):
+            each = [copy.deepcopy(source) for _ in range(count)]
+        elif _takes_batches(source, plant):
+            return lambda rows, observations: _one_each(call_batched(source, who, observations), rows, who)
+        else:
+            each = [source] * count
+        for controller in each:
+            if hasattr(controller, "reset"):
+                controller.reset()
+
+    def act(rows: Array, observations: Array) -> Array:
+        seen: Any = observations[:, 0].astype(int).tolist() if plant.region.discrete else observations
+        with blame(who):
+            actions = [each[row](observation) for row, observation in zip(rows, seen, strict=True)]
+        return _one_each(as_floats(actions, np.float64, f"actions of {reference}"), rows, who)
+
+    return act
+
+
+def onnx_controller(path: Path, plant: Plant) -> Controller:
+    """A model with one input, whose first output is the action or a score for each action."""
+    session = open_session(read_limited(path, MAX_MODEL_BYTES), str(path), str(path.resolve().parent))
+    who, inputs = f"The policy {path}", session.get_inputs()
+    if len(inputs) != 1 or inputs[0].type not in _ONNX_TYPES:
+        found = ", ".join(f"{each.name}: {each.type}" for each in inputs)
+        raise ShieldError(f"{who} must have one input, the observation, but has {found}.")
+    name, shape, first_output = inputs[0].name, inputs[0].shape, [session.get_outputs()[0].name]
+
+    def act(rows: Array, observations: Array) -> Array:
+        batch = observations.astype(_ONNX_TYPES[inputs[0].type])
+        if len(shape) == 1 and batch.shape[1] == 1:
+            batch = batch[:, 0]
+        # Exporters fix the batch size at 1 unless told otherwise.
+        parts = np.split(batch, len(batch)) if shape[:1] == [1] else [batch]
+        with blame(who):
+            outputs = np.concatenate([session.run(first_output, {name: part})[0] for part in parts])
+        if outputs.shape == (len(rows), plant.actions.count):
+            chosen = plant.actions.start + outputs.argmax(axis=1)
+            # argmax would turn NaN into a valid action.
+            return np.where(np.isnan(outputs).any(axis=1), np.nan, chosen)
+        return _one_each(outputs, rows, who)
+
+    return act
+
+
+def _takes_batches(function: Callable[..., Any], plant: Plant) -> bool:
+    # More rows than columns, so that a function of one observation cannot give the right shape by chance.
+    probe = plant.region.sample(len(plant.region.low) + 3, np.random.default_rng(0))
+    try:
+        return call_batched(function, "", probe).shape in ((len(probe),), (len(probe), 1))
+    except ShieldError:
+        return False
+
+
+def _one_each(actions: Array, rows: Array, who: str) -> Array:
+    if actions.shape not in ((len(rows),), (len(rows), 1)):
+        raise ShieldError(
+            f"{who} gave shape {actions.shape} for {len(rows)} observations. Expected one action number for each."
+        )
+    return actions.ravel()

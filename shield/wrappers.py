@@ -1,0 +1,154 @@
+"""Gymnasium wrappers that put a shield between an agent and its environment."""
+
+import math
+import os
+from typing import Any, SupportsFloat
+
+import numpy as np
+
+from shield.arrays import Array
+from shield.decision import Decision, Decisions
+from shield.errors import ShieldError, missing_extra
+from shield.inputs import as_action_numbers
+from shield.runtime import Shield
+
+try:
+    import gymnasium
+    from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(str(missing_extra(error.name, "sim")), name=error.name) from None
+
+from shield.environments import AnyEnv, check_fit
+
+Info = dict[str, Any]
+
+
+class _Shielding:
+    """What the single and the vector wrapper share."""
+
+    def _attach(
+        self, env: AnyEnv, guard: Shield | str | os.PathLike[str], override_penalty: float, check_bounds: bool
+    ) -> None:
+        if not 0 <= override_penalty < math.inf:
+            raise ShieldError(
+                f"override_penalty is subtracted from the reward, so give 0 or more, not {override_penalty}."
+            )
+        self.guard = guard if isinstance(guard, Shield) else Shield.load(guard)
+        self.override_penalty = override_penalty
+        check_fit(self.guard.manifest, env, check_bounds)
+        self._rows: Array | None = None
+
+    def _observe(self, observations: Any, count: int, info: Info) -> Array:
+        """Keep the observations for the next decision, and return their int8 action masks."""
+        # A copy, because the agent may change what it is handed.
+        self._rows = np.array(observations).reshape(count, -1)
+        masks = self.guard.action_masks(self._rows)
+        if "action_mask" in info:
+            both = masks & np.asarray(info["action_mask"], dtype=bool)
+            masks = np.where(both.any(axis=1, keepdims=True), both, masks)
+        self._masks = masks
+        return masks.astype(np.int8)
+
+    def _observed(self) -> Array:
+        if self._rows is None:
+            raise gymnasium.error.ResetNeeded("Call reset() first: the shield needs an observation.")
+        return self._rows
+
+
+def _report(proposed: Any, decision: Decision | Decisions) -> Info:
+    return {
+        "proposed_action": proposed,
+        "applied_action": decision.action,
+        "overridden": decision.overridden,
+        "safety_value": decision.value,
+        "reason": decision.reason,
+    }
+
+
+class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+    """Filters each action. `override_penalty` is subtracted from the reward of an overridden step."""
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        guard: Shield | str | os.PathLike[str],
+        override_penalty: float = 0.0,
+        check_bounds: bool = True,
+    ) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(
+            self, guard=guard, override_penalty=override_penalty, check_bounds=check_bounds
+        )
+        gymnasium.Wrapper.__init__(self, env)
+        self._attach(env, guard, override_penalty, check_bounds)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, {**info, "action_mask": self._observe(observation, 1, info)[0]}
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
+        decision = self.guard.filter(self._observed()[0], action)
+        observation, reward, terminated, truncated, info = self.env.step(decision.action)
+        if decision.overridden and self.override_penalty:
+            reward = float(reward) - self.override_penalty
+        # Vector environments stack these by the first one's type, so each keeps one plain type.
+        report = _report(as_action_numbers(action).item(), decision) | {"reason": int(decision.reason)}
+        info = {**info, **report, "action_mask": self._observe(observation, 1, info)[0]}
+        return observation, reward, terminated, truncated, info
+
+    def action_masks(self) -> Array:
+        """The current mask as booleans, under the name that maskable agents call."""
+        self._observed()
+        return self._masks[0].copy()
+
+
+class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
+    """`ShieldWrapper` for a vector environment, in any autoreset mode, with one batch for each step."""
+
+    def __init__(
+        self,
+        env: VectorEnv[Any, Any, Any],
+        guard: Shield | str | os.PathLike[str],
+        override_penalty: float = 0.0,
+        check_bounds: bool = True,
+    ) -> None:
+        VectorWrapper.__init__(self, env)
+        self._attach(env, guard, override_penalty, check_bounds)
+        # Environments of one class may share their metadata, so the instance's own word comes first.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._resets_on_next_step = AutoresetMode(mode or AutoresetMode.NEXT_STEP) is AutoresetMode.NEXT_STEP
+        self._resetting = np.zeros(self.num_envs, dtype=bool)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        # Read first: the environment takes the mask out of the options.
+        chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._resetting = self._resetting & ~chosen
+        return observations, self._with_masks(observations, info)
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
+        decisions = self.guard.filter_batch(self._observed(), actions)
+        observations, rewards, terminated, truncated, info = self.env.step(decisions.action)
+
+        # An environment that is being reset ignores its action, so nothing was decided there.
+        acted = ~self._resetting
+        self._resetting = (terminated | truncated) & self._resets_on_next_step
+        if self.override_penalty:
+            rewards = rewards - self.override_penalty * (decisions.overridden & acted)
+        report = _report(as_action_numbers(actions), decisions)
+        info = {**info, **_for_some(report, acted)}
+        if "final_info" in info:
+            info["final_info"] = {**info["final_info"], **_for_some(report, info["_final_info"])}
+        return observations, rewards, terminated, truncated, self._with_masks(observations, info)
+
+    def _with_masks(self, observations: Any, info: Info) -> Info:
+        masks = self._observe(observations, self.num_envs, info)
+        return {**info, "action_mask": masks, "_action_mask": np.ones(self.num_envs, dtype=bool)}
+
+
+def _for_some(report: Info, present: Array) -> Info:
+    """Gymnasium's form for vector info: zero where an entry is absent, and `_key` to say where it is not."""
+    info: Info = {}
+    for key, values in report.items():
+        info[key] = np.where(present, values, values.dtype.type(0))
+        info[f"_{key}"] = present.copy()
+    return info

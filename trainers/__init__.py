@@ -1,0 +1,1 @@
+"""Learners, the decision graph, calibration and export."""

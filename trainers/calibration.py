@@ -1,0 +1,147 @@
+"""Finding the lowest threshold at which the shielded loop holds, and measuring the claim."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from shield.errors import ShieldError
+from shield.manifest import Claim
+from shield.runtime import Shield
+from shield.sim import binomial
+from shield.sim.config import ClaimConfig
+from shield.sim.hostile import HOSTILE
+from shield.sim.plant import Ending, Outcome, Plant
+from shield.sim.rollout import Tally, batch_sizes, roll_out
+from shield.sim.seeds import Purpose, stream
+from shield.sim.starts import (
+    NothingAdmitted,
+    admits,
+    describe_hostile_starts,
+    hostile_episodes,
+    share_of_starts_admitted,
+)
+from shield.trainers.margin import ScaledMargin
+
+# Scanned upwards and never bisected: failures need not fall as the threshold rises.
+THRESHOLDS = [float(f"{x:.3g}") for x in (*np.geomspace(0.002, 0.6, 24), 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)]
+# Tuning also rejects a threshold if the plant came within this share of it of failing. A loop that only
+# just holds against these controllers would not hold against others.
+_CLEARANCE = 0.25
+_SCOUTS = 500
+_MAX_ATTEMPTS = 5
+
+
+class Calibration:
+    def __init__(
+        self,
+        plant: Plant,
+        margin: ScaledMargin,
+        target: ClaimConfig,
+        seed: int,
+        report: Callable[[str], None],
+    ) -> None:
+        self._plant, self._margin, self._target, self._seed, self._report = (
+            plant,
+            margin,
+            target,
+            seed,
+            report,
+        )
+        self._tuning_episodes = math.ceil(10 / target.failure_rate)
+
+    def run(self, candidate: Callable[[float], Shield]) -> tuple[float, Claim]:
+        """The threshold and its claim. `candidate` makes the file for a threshold."""
+        attempt = 0
+        for rung, threshold in enumerate(THRESHOLDS):
+            guard = candidate(threshold)
+            admitted = share_of_starts_admitted(self._plant, guard, stream(self._seed, Purpose.DESCRIBE, 0))
+            if admitted < self._target.min_admitted:
+                raise self._no_shield(rung, f"only {admitted:.2%} of the starts are admitted")
+            try:
+                if not self._tune(guard, rung):
+                    continue
+                attempt += 1
+                claim = self._confirm(guard, attempt, admitted)
+            except NothingAdmitted:
+                raise self._no_shield(rung, "next to nothing of the region is admitted") from None
+            if claim is not None:
+                return threshold, claim
+            if attempt == _MAX_ATTEMPTS:
+                raise self._no_shield(rung, f"the last of {attempt} confirmations failed")
+        raise self._no_shield(len(THRESHOLDS) - 1, "the loop fails too")
+
+    def _tune(self, guard: Shield, rung: int) -> bool:
+        def close_call(outcome: Outcome) -> bool:
+            near = self._margin.distance(outcome.observation) < _CLEARANCE * guard.threshold
+            return _lost(outcome) or bool((near & (outcome.ending != Ending.SAFE)).any())
+
+        # A small batch first, as most thresholds fail at once.
+        sizes = batch_sizes(self._plant, self._tuning_episodes, _SCOUTS)
+        held = self._hostile_run(guard, sizes, Purpose.TUNE, rung, close_call) is not None
+        verdict = f"holds in {self._tuning_episodes:,} episodes" if held else "fails, or nearly"
+        self._report(f"Threshold {guard.threshold:<7g} {verdict}")
+        return held
+
+    def _confirm(self, guard: Shield, attempt: int, starts_admitted: float) -> Claim | None:
+        target = self._target
+        # Halved at each attempt, so that all of them together risk no more than 1 - confidence.
+        risk = (1 - target.confidence) / 2**attempt
+        sizes = batch_sizes(self._plant, max(binomial.episodes_needed(target.failure_rate, risk), len(HOSTILE)))
+        self._report(f"Confirming on {sum(sizes):,} fresh episodes")
+        tally = self._hostile_run(guard, sizes, Purpose.CONFIRM, attempt, _lost)
+        if tally is None:
+            self._report("One of them failed")
+            return None
+        region = self._plant.region.sample(50_000, stream(self._seed, Purpose.DESCRIBE, 1))
+        return Claim(
+            failure_rate=target.failure_rate,
+            horizon=target.horizon,
+            confidence=target.confidence,
+            controllers=Counter(name for size in sizes for name in np.resize(list(HOSTILE), size).tolist()),
+            starts=describe_hostile_starts(self._plant),
+            episodes=tally.episodes,
+            failures=tally.failures,
+            timeouts=tally.timeouts,
+            safe_endings=tally.safe_endings,
+            steps=tally.steps,
+            upper_bound=binomial.upper_bound(tally.failures, tally.episodes, risk),
+            attempt=attempt,
+            tuning_episodes=self._tuning_episodes,
+            overridden_share=tally.overridden_share,
+            region_admitted=float(admits(self._plant, guard, region).mean()),
+            starts_admitted=starts_admitted,
+        )
+
+    def _hostile_run(
+        self,
+        guard: Shield,
+        sizes: list[int],
+        purpose: Purpose,
+        position: int,
+        give_up: Callable[[Outcome], bool],
+    ) -> Tally | None:
+        tally = Tally()
+        for batch, count in enumerate(sizes):
+            rng = stream(self._seed, purpose, position, batch)
+            episodes, hostile = hostile_episodes(self._plant, guard, count, rng)
+            if not roll_out(self._plant, episodes, hostile, guard, self._target.horizon, tally, give_up):
+                return None
+        return tally
+
+    def _no_shield(self, rung: int, cause: str) -> ShieldError:
+        below = " No lower threshold held." if rung else ""
+        return ShieldError(
+            f"No shield holds, so no file was written: at threshold {THRESHOLDS[rung]:g}, {cause}.{below}\n"
+            "Things to try:\n"
+            "- Check that the plant can be kept within its constraints at all, with these actions and this dt.\n"
+            "- Widen system.state so that it holds the paths that recover; if it is far wider, narrow it.\n"
+            "- Train for longer: shield train ... --set learner.rounds=90\n"
+            "- Ask for less: shield export ... --set claim.failure_rate=0.01 (or claim.horizon, claim.min_admitted)"
+        )
+
+
+def _lost(outcome: Outcome) -> bool:
+    """Leaving the region counts too, since nothing is known out there."""
+    return bool(((outcome.ending == Ending.FAILURE) | (outcome.ending == Ending.LEFT_REGION)).any())

@@ -1,0 +1,88 @@
+"""Deep Safety Q-learning."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from shield.arrays import Array, Rng
+from shield.errors import ShieldError
+from shield.sim.config import LearnerConfig
+from shield.sim.plant import Plant
+from shield.trainers.backup import annealed_gamma
+from shield.trainers.episode_experience import EpisodeExperience
+from shield.trainers.experience import Experience
+from shield.trainers.margin import ScaledMargin
+from shield.trainers.network import Network
+from shield.trainers.placed_experience import PlacedExperience
+from shield.trainers.soap import Soap
+
+_LESSONS_PER_ROUND = 20
+_LESSONS_KEPT = 3
+_STEPS_PER_LESSON = 24
+_BATCH = 1024
+_PEAK_RATE = 6e-3
+# Errors count by their square below this, and by their size above it.
+_SMALL_ERROR = 0.02
+_OPTIMISM_COST = 2.0
+_RANKING_WEIGHT = 3.0
+_HEAD_WEIGHTS = torch.tensor([1.0, 0.3])
+
+
+class DeepLearner:
+    def __init__(self, plant: Plant, margin: ScaledMargin, config: LearnerConfig, rng: Rng) -> None:
+        if plant.region.discrete:
+            raise ShieldError("learner.kind: numbered states have no neighbours to learn from. Use tabular.")
+        # One thread is as fast at this size, and repeats exactly however many cores there are.
+        torch.set_num_threads(1)
+        self._plant, self._margin, self._config = plant, margin, config
+        self._network = Network(plant, config.hidden, rng)
+        self._optimiser = Soap(self._network.layers)
+
+    def train_round(self, index: int, rng: Rng) -> Iterator[float]:
+        source = PlacedExperience if self._plant.system.placeable else EpisodeExperience
+        experience: Experience = source(self._plant, self._margin, self._network, rng)
+        recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
+        for done in range(_LESSONS_PER_ROUND):
+            lessons = index * _LESSONS_PER_ROUND + done
+            progress = lessons / (self._config.rounds * _LESSONS_PER_ROUND)
+            observations, *rest = experience.lesson(annealed_gamma(progress, self._config.final_gamma))
+            recent.append([self._network.features(observations), *(torch.tensor(x).float() for x in rest)])
+            data = [torch.cat(parts) for parts in zip(*recent, strict=True)]
+            rate = _PEAK_RATE * min(1, (lessons + 1) / 5, (1 - progress) / 0.7 + 0.003)
+            for rows in torch.from_numpy(rng.integers(len(data[0]), size=(_STEPS_PER_LESSON, _BATCH))):
+                features, targets, weights = (part.index_select(0, rows) for part in data)
+                loss = _loss(self._network.forward(features), targets, weights)
+                if not loss.isfinite():
+                    raise ShieldError("Training turned to NaN. The last checkpoint is kept. Try another --seed.")
+                self._optimiser.step(torch.autograd.grad(loss, self._network.layers), rate)
+            yield (done + 1) / _LESSONS_PER_ROUND
+
+    def state(self) -> dict[str, Array]:
+        return {name: tensor.detach().numpy().copy() for name, tensor in self._tensors().items()}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        for name, tensor in self._tensors().items():
+            np.copyto(tensor.detach().numpy(), state[name].reshape(tensor.shape))
+
+    def critic(self) -> Network:
+        return self._network
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        layers = {f"layer_{i}": layer for i, layer in enumerate(self._network.layers)}
+        return layers | self._optimiser.tensors()
+
+
+def _loss(estimates: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Estimates and targets are [B, actions, 2], and weights [B, actions]."""
+    tried = (weights > 0).float()[..., None]
+    error = (estimates - targets) * tried
+    # One step changes the value little, so the differences between actions need a term of their own.
+    misranking = _RANKING_WEIGHT * (error - error.sum(1, keepdim=True) / tried.sum(1, keepdim=True))
+    cost = _soft_abs(error) * torch.where(error > 0, _OPTIMISM_COST, 1.0) + _soft_abs(misranking)
+    return ((cost @ _HEAD_WEIGHTS) * weights).mean()
+
+
+def _soft_abs(error: torch.Tensor) -> torch.Tensor:
+    return (error.square() + _SMALL_ERROR**2).sqrt()

@@ -1,0 +1,60 @@
+"""Experience from an environment that can only be reset and stepped."""
+
+import numpy as np
+
+from shield.arrays import Array, Rng
+from shield.sim.hostile import HOSTILE, Hostile
+from shield.sim.plant import Ending, Episodes, Plant
+from shield.trainers.backup import FLOOR, Arrival, lambda_targets
+from shield.trainers.critic import Critic, CriticGuard, fallback_estimates
+from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
+from shield.trainers.exploration import wander
+from shield.trainers.margin import ScaledMargin
+
+_EPISODES, _STEPS = 256, 768
+_PATHS, _PATH_STEPS = 768, 24
+# Who drives, and for how many steps on average. The unshielded spells go over the edge,
+# and the fallback's show what can still be recovered.
+_SHIELDED, _FALLBACK, _UNSHIELDED = range(3)
+_SPELL_STEPS = np.array([40, 15, 4])
+# Random points of the region are taught as unsafe, so lightly that any real experience outweighs them.
+_DOUBTS, _DOUBT_WEIGHT = 1024, 0.01
+
+
+class EpisodeExperience:
+    def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
+        self._plant, self._critic, self._rng = plant, critic, rng
+        guard = CriticGuard(critic, plant, TRAINING_THRESHOLD)
+        hostile = Hostile(tuple(HOSTILE), plant, guard, _EPISODES, rng)
+        driver = rng.integers(3, size=_EPISODES)
+
+        def explore(rows: Array, observations: Array) -> Array:
+            changing = rng.random(_EPISODES) < 1 / _SPELL_STEPS[driver]
+            driver[changing] = rng.integers(3, size=changing.sum())
+            proposed = hostile(rows, observations)
+            shielded = guard.filter_batch(observations, proposed).action
+            return np.choose(driver, [shielded, guard.fallback(observations), proposed])
+
+        self._steps = wander(Episodes(plant, _EPISODES, rng), explore, _STEPS).flat()
+        self._reached, self._arrivals = margin.arrival(self._steps.outcome)
+
+    def lesson(self, gamma: float) -> Lesson:
+        plant, steps = self._plant, self._steps
+        first = self._rng.integers((_STEPS - _PATH_STEPS + 1) * _EPISODES, size=_PATHS)
+        paths = first + _EPISODES * np.arange(_PATH_STEPS)[:, None]
+        actions = steps.action[paths] - plant.actions.start
+
+        choice, ahead = fallback_estimates(self._critic.estimate(self._reached[paths.ravel()]), TRAINING_THRESHOLD)
+        followed = choice.reshape(paths.shape) == np.roll(actions, -1, axis=0)
+        goes_on = followed & (steps.outcome.ending[paths] == Ending.NONE)
+        arrivals = Arrival(*(part[paths] for part in self._arrivals))
+        returns = lambda_targets(arrivals, ahead.reshape(*paths.shape, 2), goes_on, gamma, LAMBDA).reshape(-1, 2)
+
+        observations = plant.region.nearest(steps.observation[paths.ravel()])
+        tried = actions.reshape(-1, 1) == np.arange(plant.actions.count)
+        weights = tried * importance(self._critic.estimate(observations)[..., 0], returns[:, :1])[:, None]
+        return Lesson(
+            np.concatenate([observations, plant.region.sample(_DOUBTS, self._rng)]),
+            np.concatenate([returns, np.full((_DOUBTS, 2), FLOOR)])[:, None].repeat(plant.actions.count, axis=1),
+            np.concatenate([weights, np.full((_DOUBTS, plant.actions.count), _DOUBT_WEIGHT)]),
+        )

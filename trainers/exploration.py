@@ -1,0 +1,57 @@
+"""Recording what a plant does under a policy, beginning again after each ending."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from shield.arrays import Array, Rng
+from shield.sim.plant import Episodes, Outcome, Plant
+from shield.sim.rollout import Controller, batch_sizes
+
+
+class Trace(NamedTuple):
+    """Steps of several episodes side by side. Every array begins with [T, B]."""
+
+    observation: Array
+    action: Array
+    outcome: Outcome
+
+    def flat(self) -> "Trace":
+        def rows(array: Array) -> Array:
+            return array.reshape(-1, *array.shape[2:])
+
+        return Trace(rows(self.observation), rows(self.action), Outcome(*map(rows, self.outcome)))
+
+
+def wander(episodes: Episodes, policy: Controller, steps: int, starts: Callable[[int], Array] | None = None) -> Trace:
+    """`starts(count)` gives new starts; without it, the plant's ordinary starts are used."""
+    rows = np.arange(len(episodes.observations))
+    observations, actions, outcomes = [], [], []
+    for _ in range(steps):
+        observations.append(episodes.observations.copy())
+        actions.append(policy(rows, episodes.observations.copy()))
+        outcomes.append(episodes.step(rows, actions[-1]))
+        if (ended := np.flatnonzero(outcomes[-1].ending)).size:
+            episodes.restart(ended, starts(len(ended)) if starts else None)
+    return Trace(np.stack(observations), np.stack(actions), Outcome(*map(np.stack, zip(*outcomes, strict=True))))
+
+
+def in_batches(plant: Plant, count: int) -> list[Array]:
+    """The indices up to `count`, in groups that the plant can run at once."""
+    return np.split(np.arange(count), np.cumsum(batch_sizes(plant, count))[:-1])
+
+
+def every_action(plant: Plant, states: Array) -> tuple[Array, Array]:
+    """Each state with each action: row s * actions + a."""
+    return states.repeat(plant.actions.count, axis=0), np.tile(plant.actions.numbers(), len(states))
+
+
+def try_every_action(plant: Plant, states: Array, rng: Rng) -> Outcome:
+    """One step of a placeable plant, in the order of `every_action`."""
+    starts, actions = every_action(plant, states)
+    parts = [
+        Episodes(plant, len(rows), rng, starts[rows]).step(np.arange(len(rows)), actions[rows])
+        for rows in in_batches(plant, len(starts))
+    ]
+    return Outcome(*map(np.concatenate, zip(*parts, strict=True)))

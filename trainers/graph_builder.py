@@ -1,0 +1,41 @@
+"""Writing an ONNX graph one operator at a time."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import helper, numpy_helper
+
+# Old enough for onnxruntime 1.17 and for ONNX-to-C generators.
+_OPSET = 18
+_IR_VERSION = 8
+
+
+class GraphBuilder:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def constant(self, values: ArrayLike, dtype: type[np.generic] = np.float32) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(values, dtype=dtype), name))
+        return name
+
+    def integers(self, values: ArrayLike) -> str:
+        return self.constant(values, np.int64)
+
+    def __call__(self, operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        """Add a node, and return the name of its result."""
+        output = output or f"{operator.lower()}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
+        graph = helper.make_graph(self._nodes, "shield", inputs, outputs, self._constants)
+        return helper.make_model(
+            graph,
+            producer_name="controller-shield",
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+        )

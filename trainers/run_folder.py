@@ -1,0 +1,119 @@
+"""A training run on disk: run.json, written once, and checkpoint.npz, replaced after each round."""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import filelock
+import numpy as np
+from pydantic import ValidationError
+
+from shield.arrays import Array
+from shield.errors import ShieldError
+from shield.files import read_limited, write_atomically
+from shield.sim.config import Config
+from shield.sim.user_code import file_of, is_reference
+from shield.spaces import Record
+from shield.trainers.survey import Survey
+
+FORMAT_VERSION = 1
+_RECORD, _CHECKPOINT, _LOCK = "run.json", "checkpoint.npz", ".lock"
+
+
+class Run(Record):
+    format_version: int = FORMAT_VERSION
+    config: Config
+    settings: list[str]
+    seed: int
+    learner: Literal["deep", "tabular"]
+    survey: Survey
+    code_folders: list[str]
+    """Where the config's code is: from the run, for a project that moved whole; then in full."""
+    code_digests: dict[str, str]
+
+
+def code_digests(config: Config, folder: Path) -> dict[str, str]:
+    references = filter(is_reference, config.code())
+    return {name: hashlib.sha256(file_of(name, folder).read_bytes()).hexdigest() for name in references}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def exists(self) -> bool:
+        return (self.path / _RECORD).exists()
+
+    def is_vacant(self) -> bool:
+        """Missing or empty, but for what a run that was killed at its start leaves behind."""
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return all(entry.name == _LOCK or entry.match(".*.partial") for entry in self.path.iterdir())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second trainer out. The system drops the lock if this process is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise ShieldError(f"Another process is training in {self.path}.") from None
+        with lock:
+            yield
+
+    def ways_to(self, folder: Path) -> list[str]:
+        same_drive = folder.anchor == self.path.resolve().anchor
+        return [os.path.relpath(folder, self.path.resolve())] * same_drive + [str(folder)]
+
+    def code_folder(self, run: Run) -> Path:
+        files = [reference.rpartition(":")[0] for reference in run.code_digests]
+        for folder in ((self.path / way).resolve() for way in run.code_folders):
+            if all((folder / file).is_file() for file in files):
+                return folder
+        raise ShieldError(
+            f"This run needs {', '.join(sorted(set(files)))}, last seen in {run.code_folders[-1]}. "
+            "Say which folder holds it now, with --code."
+        )
+
+    def begin(self, run: Run) -> None:
+        # In this order, no crash can leave an old checkpoint beside a new record.
+        (self.path / _CHECKPOINT).unlink(missing_ok=True)
+        write_atomically(self.path / _RECORD, run.model_dump_json(indent=1).encode())
+
+    def read(self) -> Run:
+        if not self.exists():
+            raise ShieldError(f"{self.path} is not a run: it has no {_RECORD}. Make one with `shield train`.")
+        data = read_limited(self.path / _RECORD, 2**24)
+        try:
+            version = json.loads(data)["format_version"]
+            if version <= FORMAT_VERSION:
+                return Run.model_validate_json(data)
+        except (ValueError, TypeError, KeyError, RecursionError, ValidationError) as error:
+            raise ShieldError(f"{self.path / _RECORD} is damaged: {error}") from error
+        raise ShieldError(
+            f"{self.path} has format version {version}, newer than the {FORMAT_VERSION} that this release "
+            "reads. Upgrade controller-shield."
+        )
+
+    def save_checkpoint(self, rounds_done: int, state: dict[str, Array]) -> None:
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, rounds_done=rounds_done, **state)
+        write_atomically(self.path / _CHECKPOINT, buffer.getvalue())
+
+    def restore(self, restore: Callable[[dict[str, Array]], None]) -> int:
+        """Hand the last checkpoint, if any, to `restore`, and return the number of rounds done."""
+        path = self.path / _CHECKPOINT
+        if not path.exists():
+            return 0
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                restore(dict(stored))
+                return int(stored["rounds_done"])
+        except (ValueError, KeyError, EOFError, TypeError, NotImplementedError, zipfile.BadZipFile) as error:
+            raise ShieldError(f"{path} is damaged ({error}). Train again with --overwrite.") from error
