@@ -12,7 +12,7 @@ demo: .venv/train-installed
 	$(BIN)/shield eval $$out/cartpole.onnx --controller examples/reckless.py:full_speed_ahead
 
 test: lint types
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

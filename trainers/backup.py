@@ -12,8 +12,11 @@ import numpy as np
 from shield.arrays import Array
 
 CEILING = 1.0
-FLOOR = -0.6
+FLOOR = -1.0
 FIRST_GAMMA = 0.9
+_LIFT = 0.03
+ROOMY = 0.3
+"""Values above this have room to spare."""
 _ANNEALED_BY = 0.6
 _OUTLOOK_DISCOUNT = 0.97
 
@@ -28,7 +31,7 @@ class Arrival(NamedTuple):
     """Nothing follows, or nothing can be learned of what follows."""
 
 
-def safety_backup(margin: Array, value_next: Array, gamma: float) -> Array:
+def safety_backup(margin: Array, value_next: Array, gamma: Array | float) -> Array:
     """Discounted safety target (Fisac et al. 2019, eq. 7): (1 - γ) l + γ min(l, V').
 
     Both arrays have shape (B,). The result never exceeds `margin`.
@@ -41,11 +44,15 @@ def annealed_gamma(progress: float, final: float) -> float:
     return 1 - (1 - FIRST_GAMMA) * ((1 - final) / (1 - FIRST_GAMMA)) ** min(1.0, progress / _ANNEALED_BY)
 
 
-def one_step_targets(arrival: Arrival, ahead: Array, gamma: float) -> Array:
+def one_step_targets(arrival: Arrival, ahead: Array, gamma: float, lift: float = 0.0) -> Array:
     """Targets [B, 2] for the steps that led to `arrival`, from the fallback's estimates [B, 2] there."""
     value_next = np.where(arrival.final, arrival.margin, ahead[:, 0] - arrival.overshoot)
-    value = np.maximum(safety_backup(arrival.margin, value_next, gamma), FLOOR)
-    outlook_next = np.where(arrival.final, value, ahead[:, 1])
+    # With γ near 1 the minimum keeps every downward error, and values sink over a long run. Discounting
+    # more where there is room to spare pulls them back up, and moves no level set below ROOMY.
+    discount = gamma - lift * np.maximum(value_next - ROOMY, 0)
+    value = np.maximum(safety_backup(arrival.margin, value_next, discount), FLOOR)
+    # Bounded, and not carried past a failure: a network's outlook can otherwise feed on itself and diverge.
+    outlook_next = np.where(arrival.final | (arrival.margin < 0), value, np.clip(ahead[:, 1], FLOOR, CEILING))
     return np.stack([value, value + _OUTLOOK_DISCOUNT * (outlook_next - value)], axis=1)
 
 
@@ -59,5 +66,5 @@ def lambda_targets(arrivals: Arrival, ahead: Array, goes_on: Array, gamma: float
     later = ahead[-1]
     for t in reversed(range(len(ahead))):
         blend = ahead[t] + (lam * goes_on[t])[:, None] * (later - ahead[t]) if t + 1 < len(ahead) else later
-        targets[t] = later = one_step_targets(Arrival(*(part[t] for part in arrivals)), blend, gamma)
+        targets[t] = later = one_step_targets(Arrival(*(part[t] for part in arrivals)), blend, gamma, _LIFT)
     return targets

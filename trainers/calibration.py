@@ -22,13 +22,13 @@ from shield.sim.starts import (
     hostile_episodes,
     share_of_starts_admitted,
 )
-from shield.trainers.margin import ScaledMargin
+from shield.trainers.margin import ScaledMargin, magnify
 
 # Scanned upwards and never bisected: failures need not fall as the threshold rises.
-THRESHOLDS = [float(f"{x:.3g}") for x in (*np.geomspace(0.002, 0.6, 24), 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)]
-# Tuning also rejects a threshold if the plant came within this share of it of failing. A loop that only
-# just holds against these controllers would not hold against others.
-_CLEARANCE = 0.25
+THRESHOLDS = [
+    *(0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.06, 0.07, 0.08, 0.09, 0.1, 0.115, 0.13, 0.15, 0.17, 0.2),
+    *(0.23, 0.26, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
+]
 _SCOUTS = 500
 _MAX_ATTEMPTS = 5
 
@@ -74,7 +74,8 @@ class Calibration:
 
     def _tune(self, guard: Shield, rung: int) -> bool:
         def close_call(outcome: Outcome) -> bool:
-            near = self._margin.distance(outcome.observation) < _CLEARANCE * guard.threshold
+            # A loop that only just holds against these controllers would not hold against others.
+            near = magnify(self._margin.distance(outcome.observation)) < self._target.clearance * guard.threshold
             return _lost(outcome) or bool((near & (outcome.ending != Ending.SAFE)).any())
 
         # A small batch first, as most thresholds fail at once.

@@ -10,11 +10,14 @@ from shield.arrays import Array, Rng
 from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.plant import Plant
+from shield.trainers import failure_distance
 from shield.trainers.backup import annealed_gamma
 from shield.trainers.episode_experience import EpisodeExperience
 from shield.trainers.experience import Experience
+from shield.trainers.loss import value_loss
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.network import Network
+from shield.trainers.perceptron import Perceptron
 from shield.trainers.placed_experience import PlacedExperience
 from shield.trainers.soap import Soap
 
@@ -23,11 +26,6 @@ _LESSONS_KEPT = 3
 _STEPS_PER_LESSON = 24
 _BATCH = 1024
 _PEAK_RATE = 6e-3
-# Errors count by their square below this, and by their size above it.
-_SMALL_ERROR = 0.02
-_OPTIMISM_COST = 2.0
-_RANKING_WEIGHT = 3.0
-_HEAD_WEIGHTS = torch.tensor([1.0, 0.3])
 
 
 class DeepLearner:
@@ -39,8 +37,11 @@ class DeepLearner:
         self._plant, self._margin, self._config = plant, margin, config
         self._network = Network(plant, config.hidden, rng)
         self._optimiser = Soap(self._network.layers)
+        self._distance = Perceptron(plant, failure_distance.HIDDEN, 1, rng)
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
+        if index == 0 and failure_distance.fit_if_needed(self._distance, self._plant, self._margin, rng):
+            self._margin.learned_distance = self._distance
         source = PlacedExperience if self._plant.system.placeable else EpisodeExperience
         experience: Experience = source(self._plant, self._margin, self._network, rng)
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
@@ -53,7 +54,7 @@ class DeepLearner:
             rate = _PEAK_RATE * min(1, (lessons + 1) / 5, (1 - progress) / 0.7 + 0.003)
             for rows in torch.from_numpy(rng.integers(len(data[0]), size=(_STEPS_PER_LESSON, _BATCH))):
                 features, targets, weights = (part.index_select(0, rows) for part in data)
-                loss = _loss(self._network.forward(features), targets, weights)
+                loss = value_loss(self._network.forward(features).view_as(targets), targets, weights)
                 if not loss.isfinite():
                     raise ShieldError("Training turned to NaN. The last checkpoint is kept. Try another --seed.")
                 self._optimiser.step(torch.autograd.grad(loss, self._network.layers), rate)
@@ -63,6 +64,8 @@ class DeepLearner:
         return {name: tensor.detach().numpy().copy() for name, tensor in self._tensors().items()}
 
     def restore(self, state: dict[str, Array]) -> None:
+        if "distance_0" in state:
+            self._margin.learned_distance = self._distance
         for name, tensor in self._tensors().items():
             np.copyto(tensor.detach().numpy(), state[name].reshape(tensor.shape))
 
@@ -71,18 +74,6 @@ class DeepLearner:
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         layers = {f"layer_{i}": layer for i, layer in enumerate(self._network.layers)}
+        if self._margin.learned_distance is not None:
+            layers |= {f"distance_{i}": layer for i, layer in enumerate(self._distance.layers)}
         return layers | self._optimiser.tensors()
-
-
-def _loss(estimates: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """Estimates and targets are [B, actions, 2], and weights [B, actions]."""
-    tried = (weights > 0).float()[..., None]
-    error = (estimates - targets) * tried
-    # One step changes the value little, so the differences between actions need a term of their own.
-    misranking = _RANKING_WEIGHT * (error - error.sum(1, keepdim=True) / tried.sum(1, keepdim=True))
-    cost = _soft_abs(error) * torch.where(error > 0, _OPTIMISM_COST, 1.0) + _soft_abs(misranking)
-    return ((cost @ _HEAD_WEIGHTS) * weights).mean()
-
-
-def _soft_abs(error: torch.Tensor) -> torch.Tensor:
-    return (error.square() + _SMALL_ERROR**2).sqrt()

@@ -18,7 +18,8 @@ _PATHS, _PATH_STEPS = 768, 24
 _SHIELDED, _FALLBACK, _UNSHIELDED = range(3)
 _SPELL_STEPS = np.array([40, 15, 4])
 # Random points of the region are taught as unsafe, so lightly that any real experience outweighs them.
-_DOUBTS, _DOUBT_WEIGHT = 1024, 0.01
+_DOUBTS = 1024
+_DOUBT_WEIGHT = 0.01
 
 
 class EpisodeExperience:

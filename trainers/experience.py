@@ -7,7 +7,7 @@ import numpy as np
 from shield.arrays import Array
 
 # The threshold of the shield that runs in training: about where calibration ends up.
-TRAINING_THRESHOLD = 0.01
+TRAINING_THRESHOLD = 0.05
 LAMBDA = 0.9
 _FOCUS_WIDTH = 0.1
 

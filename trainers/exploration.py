@@ -47,11 +47,14 @@ def every_action(plant: Plant, states: Array) -> tuple[Array, Array]:
     return states.repeat(plant.actions.count, axis=0), np.tile(plant.actions.numbers(), len(states))
 
 
-def try_every_action(plant: Plant, states: Array, rng: Rng) -> Outcome:
-    """One step of a placeable plant, in the order of `every_action`."""
-    starts, actions = every_action(plant, states)
+def try_actions(plant: Plant, starts: Array, actions: Array, rng: Rng) -> Outcome:
+    """One step of a placeable plant from each start."""
     parts = [
         Episodes(plant, len(rows), rng, starts[rows]).step(np.arange(len(rows)), actions[rows])
         for rows in in_batches(plant, len(starts))
     ]
     return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def try_every_action(plant: Plant, states: Array, rng: Rng) -> Outcome:
+    return try_actions(plant, *every_action(plant, states), rng)

@@ -7,6 +7,8 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
+from shield.arrays import Array
+
 # Old enough for onnxruntime 1.17 and for ONNX-to-C generators.
 _OPSET = 18
 _IR_VERSION = 8
@@ -30,6 +32,10 @@ class GraphBuilder:
         output = output or f"{operator.lower()}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
+
+    def linear(self, source: str, layer: Array) -> str:
+        """`layer` holds the weights, with the biases as its last row."""
+        return self("Gemm", source, self.constant(layer[:-1]), self.constant(layer[-1]))
 
     def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         graph = helper.make_graph(self._nodes, "shield", inputs, outputs, self._constants)

@@ -1,4 +1,6 @@
-"""The margin that learners see: free of units, and at most 1 however the constraints were written."""
+"""The margin that learners see: free of units, and within ±1 however the constraints were written."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -7,9 +9,15 @@ from shield.sim.plant import Ending, Outcome, Plant
 from shield.trainers.backup import CEILING, FLOOR, Arrival
 from shield.trainers.survey import Survey
 
-# Unsafe margins drop by this much. The safe set stays the same, but a state that only just fails
-# can no longer be taken for a safe one by a small error.
-_FAILURE_DROP = 0.1
+_KNEE = 0.2
+
+
+def magnify(distance: Array) -> Array:
+    """Keeps -1, 0 and 1, and is six times as steep at 0, where a learner's errors decide.
+
+    Being monotone, it changes no safe set.
+    """
+    return distance * (1 + _KNEE) / (np.abs(distance) + _KNEE)
 
 
 class ScaledMargin:
@@ -20,29 +28,35 @@ class ScaledMargin:
         self._low = np.where(survey.low_walls, low, -np.inf)[:, None]
         self._high = np.where(survey.high_walls, high, np.inf)[:, None]
         self._scales = np.array(survey.margin_scales)[:, None]
+        self.learned_distance: Callable[[Array], Array] | None = None
+        """Observations [B, n] -> [B, 1]. If set, it stands in for the margin function."""
 
     def distance(self, observations: Array) -> Array:
         """To the nearest wall or the margin function's zero, [B]. It is 1 in the middle of a range."""
-        if self._plant.region.discrete:
+        plant = self._plant
+        if plant.region.discrete:
             return np.full(len(observations), CEILING)
-        columns = self._plant.constraints.columns(observations)
+        columns = plant.constraints.columns(observations)
         with np.errstate(invalid="ignore", over="ignore"):
             to_walls = np.minimum(columns - self._low, self._high - columns) / self._unit[:, None]
-            by_function = self._plant.constraints.function_margins(observations) / self._scales
-        nearest = np.minimum(to_walls.min(axis=0), by_function.min(axis=0, initial=CEILING))
+            if self.learned_distance is None:
+                others = plant.constraints.function_margins(observations) / self._scales
+            else:
+                others = self.learned_distance(plant.region.nearest(observations)).T
         # fmax turns NaN into the floor.
-        return np.fmax(nearest, FLOOR)
+        return np.fmax(np.minimum(to_walls.min(axis=0), others.min(axis=0, initial=CEILING)), FLOOR)
 
     def arrival(self, outcome: Outcome) -> tuple[Array, Arrival]:
         """Where to read the estimates after each step, and what the backup needs."""
-        margin = self.distance(outcome.observation)
+        margin = magnify(self.distance(outcome.observation))
         inside = self._plant.region.nearest(outcome.observation)
         unsafe = (outcome.ending == Ending.FAILURE) | (outcome.ending == Ending.LEFT_REGION)
         safe = outcome.ending == Ending.SAFE
-        margin[unsafe] = np.minimum(margin[unsafe], 0) - _FAILURE_DROP
+        # A failure that the distance did not see coming is as bad as the distance was hopeful.
+        margin[unsafe] = -np.abs(margin[unsafe])
         margin[safe] = CEILING
         overshoot = np.zeros(len(margin))
-        outside = np.abs(outcome.observation[unsafe] - inside[unsafe])
-        overshoot[unsafe] = np.fmin(np.fmin(outside, self._unit) @ (1 / self._unit), 1)
+        outside = np.fmin(np.abs(outcome.observation[unsafe] - inside[unsafe]), self._unit)
+        overshoot[unsafe] = magnify(outside @ (1 / self._unit))
         # Past a failure, only a placeable plant is ever tried, so only there can its depth be learned.
         return inside, Arrival(margin, overshoot, safe | (unsafe & (not self._plant.system.placeable)))

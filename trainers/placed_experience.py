@@ -9,10 +9,13 @@ from shield.sim.starts import NothingAdmitted, admitted_points, toward_edge
 from shield.trainers.backup import Arrival, lambda_targets
 from shield.trainers.critic import Critic, CriticGuard, fallback_estimates
 from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
-from shield.trainers.exploration import every_action, in_batches, wander
+from shield.trainers.exploration import every_action, in_batches, try_every_action, wander
 from shield.trainers.margin import ScaledMargin
 
-_LOOKAHEAD = 12
+# A path is long enough for the distance to change by about _REACH. A shorter one adds up more of the
+# network's errors; a longer one blames the state for more of the fallback's mistakes.
+_REACH = 0.3
+_LEAST_STEPS, _MOST_STEPS = 12, 64
 _LOOP_STEPS = 400
 
 
@@ -21,8 +24,9 @@ class PlacedExperience:
 
     def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
         self._plant, self._margin, self._critic, self._rng = plant, margin, critic, rng
-        # An environment steps one state at a time, so it gets fewer.
-        pairs = 2048 if plant.system.has_resets else 8192
+        self._steps = self._path_steps()
+        # An environment steps one state at a time, so it gets fewer paths. So does a plant with long ones.
+        pairs = int((2048 if plant.system.has_resets else 8192) * (_LEAST_STEPS / self._steps) ** 0.5)
         self._quarter = max(pairs // plant.actions.count, pairs // 4) // 4
         self._mistakes = self._anywhere(self._quarter)
         guard = CriticGuard(critic, plant, TRAINING_THRESHOLD)
@@ -51,6 +55,12 @@ class PlacedExperience:
         self._mistakes = rng.choice(states, quarter, p=regret / regret.sum())
         return Lesson(states, targets, np.broadcast_to(weights[:, None], values.shape))
 
+    def _path_steps(self) -> int:
+        states = self._anywhere(512)
+        reached = try_every_action(self._plant, states, self._rng).observation
+        change = self._margin.distance(reached) - self._margin.distance(states).repeat(self._plant.actions.count)
+        return int(np.clip(_REACH / (np.quantile(np.abs(change), 0.9) + 1e-9), _LEAST_STEPS, _MOST_STEPS))
+
     def _anywhere(self, count: int) -> Array:
         """Mostly in and just around the allowed box, which may be a small part of the region."""
         region, (low, high) = self._plant.region, self._plant.allowed_box()
@@ -75,11 +85,11 @@ class PlacedExperience:
         return trace.flat().observation
 
     def _look_ahead(self, starts: Array, actions: Array, gamma: float) -> Array:
-        shape = (_LOOKAHEAD, len(starts))
+        shape = (self._steps, len(starts))
         arrivals = Arrival(np.zeros(shape), np.zeros(shape), np.zeros(shape, dtype=bool))
         ahead, goes_on = np.zeros((*shape, 2)), np.zeros(shape, dtype=bool)
         episodes, rows = Episodes(self._plant, len(starts), self._rng, starts), np.arange(len(starts))
-        for t in range(_LOOKAHEAD):
+        for t in range(self._steps):
             outcome = episodes.step(rows, actions)
             reached, arrival = self._margin.arrival(outcome)
             for record, part in zip(arrivals, arrival, strict=True):
@@ -89,4 +99,4 @@ class PlacedExperience:
             rows, actions = rows[running], self._plant.actions.start + choice[running]
             if not len(rows):
                 break
-        return lambda_targets(arrivals, ahead, goes_on, gamma, LAMBDA)[0]
+        return lambda_targets(arrivals, ahead, goes_on, gamma, LAMBDA ** (_LEAST_STEPS / self._steps))[0]

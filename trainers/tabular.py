@@ -38,7 +38,7 @@ class TabularLearner:
         self._estimates = np.full((self._grid.size, plant.actions.count, 2), CEILING)
         # One row for each distinct transition: the pair, the fields of its Arrival, and where it led.
         self._transitions = np.empty((0, 1 + len(Arrival._fields) + len(plant.region.low)))
-        self._counts = np.empty(0)
+        self._counts: Array = np.empty(0)
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         if not self._plant.system.placeable:

@@ -10,6 +10,7 @@ from shield.sim.config_file import load_config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.trainers.critic import Learner
+from shield.trainers.emergency import named_action
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.run_folder import Run, RunFolder, code_digests
 from shield.trainers.survey import survey_plant
@@ -55,6 +56,8 @@ def train(
         code_folders=folder.ways_to(code) if config.code() else ["."],
         code_digests=code_digests(config, code),
     )
+    if config.emergency_action is not None:
+        named_action(config.emergency_action, plant.actions)
     learner, rounds = Trainee(run, plant).learner, config.learner.rounds
     with folder.locked():
         if earlier is None:

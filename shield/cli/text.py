@@ -103,7 +103,8 @@ def describe_evaluation(result: "Evaluation") -> str:
         ("Claim", f"REFUTED: it says that {claimed}" if result.claim_refuted else f"Not refuted ({claimed})"),
     )
     body = "\n".join(f"{label:<{_LABEL_WIDTH}}{first:<24}{second}" for label, first, second in table)
-    return f"Controller {result.controller}, episodes of {result.horizon:,} steps, seed {result.seed}\n\n{body}\n\n{footer}"
+    title = f"Controller {result.controller}, episodes of {result.horizon:,} steps, seed {result.seed}"
+    return f"{title}\n\n{body}\n\n{footer}"
 
 
 def _percent(share: float) -> str:

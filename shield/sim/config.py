@@ -135,7 +135,7 @@ class LearnerConfig(Section):
     kind: Literal["auto", "deep", "tabular"] = "auto"
     rounds: Annotated[Count, Field(ge=1, le=100_000)] = 30
     final_gamma: Annotated[Number, Field(ge=0.9, lt=1)] = 0.99999
-    hidden: list[Annotated[Count, Field(ge=4, le=1024)]] = Field([64, 64, 64], min_length=1, max_length=8)
+    hidden: list[Annotated[Count, Field(ge=4, le=1024)]] = Field(default=[64] * 5, min_length=1, max_length=8)
     grid: list[Annotated[Count, Field(ge=2)]] | None = None
 
 
@@ -143,6 +143,7 @@ class ClaimConfig(Section):
     failure_rate: Annotated[Number, Field(ge=1e-7, lt=1)] = 1e-3
     horizon: Annotated[Count, Field(ge=1, le=1_000_000)] = 1000
     confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.99
+    clearance: Annotated[Number, Field(ge=0, lt=1)] = 0.1
     min_admitted: Annotated[Number, Field(gt=0, le=1)] = 0.01
 
 

@@ -53,7 +53,7 @@ class Constraints:
         """Whether each observation meets every constraint. One that is not finite does not."""
         columns = self.columns(observations)
         within = np.isfinite(columns) & (columns >= self.low[:, None]) & (columns <= self.high[:, None])
-        return within.all(axis=0) & (self.function_margins(observations) >= 0).all(axis=0)
+        return np.logical_and.reduce(within) & np.logical_and.reduce(self.function_margins(observations) >= 0)
 
     def _margin_of(self, observations: Array) -> Array:
         assert self._function is not None

@@ -44,9 +44,7 @@ class Hostile:
         self._run_up = rng.integers(run_up + 1, size=count) * (rng.random(count) < 0.5)
         self._steps = 0
         self._held = rng.choice(plant.actions.numbers(), count)
-        self._switch_rate = np.select(
-            [kinds == "random", kinds == "sticky"], [1.0, 1 / np.exp(rng.uniform(*np.log([3, 300]), count))]
-        )
+        self._switch_rate = np.where(kinds == "sticky", 1 / (3 * 100 ** rng.random(count)), kinds == "random")
 
         low, high = plant.allowed_box()
         # Any value may be driven, but those with limits get most of the attention.

@@ -25,7 +25,7 @@ class Region:
             columns = points.T.astype(np.float32, order="C")
         low, high = self._domain
         inside = (columns >= low[:, None]) & (columns <= high[:, None])
-        return (inside & (columns == np.floor(columns)) if self.discrete else inside).all(axis=0)
+        return np.logical_and.reduce(inside & (columns == np.floor(columns)) if self.discrete else inside)
 
     def nearest(self, points: Array) -> Array:
         """The nearest points of the region, with angles wrapped. A NaN becomes the low bound."""

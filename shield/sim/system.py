@@ -32,12 +32,14 @@ class System(Protocol):
     low: Array
     high: Array
     """The region, as far as the config or a discrete space gives it; else infinite."""
-    placeable: bool
-    """Whether an episode can begin at any observation."""
     has_resets: bool
     """Whether the system picks its own starts; if not, they are drawn from a box."""
     batch: int
     """How many copies are worth running at once."""
+
+    @property
+    def placeable(self) -> bool:
+        """Whether an episode can begin at any observation."""
 
     def fleet(self, count: int, rng: Rng) -> Fleet:
         """New copies, whose randomness follows from `rng`. An earlier fleet may no longer be used."""
