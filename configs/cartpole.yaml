@@ -14,3 +14,6 @@ starts:                        # the box of Fisac et al. (2019)
   x_dot: [-2, 2]
   theta: [-0.20943951, 0.20943951]
   theta_dot: [-0.87266463, 0.87266463]   # 50 degrees/s
+claim:                         # stricter than the defaults, for a few points of coverage
+  failure_rate: 0.0002
+  clearance: 0.25

@@ -8,3 +8,8 @@ constraints:
   x: [-1, 1]
 starts:                        # the paper's box
   x: [-1, 1]
+learner:
+  hidden: [32, 32, 32]         # two states need little, and a smaller network decides faster
+claim:                         # stricter than the defaults
+  failure_rate: 0.0002
+  clearance: 0.25

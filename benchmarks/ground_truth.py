@@ -1,0 +1,112 @@
+"""Which states can be kept safe, found with nothing from the learners.
+
+A state counts as recoverable when a search finds actual actions that keep the actual plant within its
+constraints for 1,000 steps. A coarse grid solution only orders the search, so its errors can hide a
+recoverable state but never invent one.
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy import ndimage
+
+from shield.sim.config_file import load_config
+from shield.sim.plant import Plant
+
+HORIZON = 1000
+BEAM_WIDTHS = (1, 16, 256)
+GRID_NODES = 250_000
+SWEEPS = 400
+STATES, SEED = 10_000, 7000
+
+
+class GroundTruth:
+    def __init__(self, plant: Plant):
+        """`plant` is given by a step function."""
+        self.plant, self.region = plant, plant.region
+        width = len(self.region.low)
+        self.shape = (min(round(GRID_NODES ** (1 / width)), 301),) * width
+        nodes = np.indices(self.shape).reshape(width, -1).T / (self.shape[0] - 1)
+        nodes = self.region.low + nodes * (self.region.high - self.region.low)
+        successors = self.successors(nodes).reshape(-1, width)
+        self.value = margin = self.margin(nodes)
+        for _ in range(SWEEPS):
+            self.value = np.minimum(margin, self.guess(successors).reshape(len(nodes), -1).max(axis=1))
+        # Where the value is flat, prefer to be central.
+        self.value = self.value - 0.01 * np.square(2 * (nodes - self.region.low) / np.ptp(nodes, axis=0) - 1).sum(1)
+
+    def successors(self, states):
+        """[states, actions, n]"""
+        count = self.plant.actions.count
+        reached = self.plant.system.next_states(states.repeat(count, axis=0), np.tile(np.arange(count), len(states)))
+        return self.region.wrapped(reached).reshape(len(states), count, states.shape[1])
+
+    def margin(self, states):
+        limits, (low, high) = self.plant.constraints, self.plant.allowed_box()
+        columns = limits.columns(states).T
+        by_limit = np.minimum(columns - limits.low, limits.high - columns) / (high - low)
+        by_function = limits.function_margins(states).T
+        return np.column_stack([by_limit, by_function / np.ptp(by_function, axis=0)]).min(axis=1)
+
+    def guess(self, states):
+        position = (states - self.region.low) / (self.region.high - self.region.low)
+        outside = np.abs(position - position.clip(0, 1)).sum(axis=1)
+        grid = self.value.reshape(self.shape)
+        return ndimage.map_coordinates(grid, position.T * (self.shape[0] - 1), order=1, mode="nearest") - outside
+
+    def recoverable(self, states):
+        """Whether each state can be kept safe from the next step on, given that it is safe now."""
+        found = np.zeros(len(states), dtype=bool)
+        possible = self.plant.constraints.hold(states)
+        for beam in BEAM_WIDTHS:
+            unsolved = np.flatnonzero(possible & ~found)
+            for rows in np.array_split(unsolved, 1 + len(unsolved) * beam // 200_000):
+                found[rows] = self.search(states[rows], beam)
+        return found
+
+    def search(self, starts, beam):
+        """Beam search for all starts at once. `owner` says which start each state of the frontier came from."""
+        frontier, owner = starts, np.arange(len(starts))
+        cell = (self.region.high - self.region.low) / 4000
+        mix = np.random.default_rng(0).integers(1, 2**40, size=starts.shape[1] + 1)
+        for step in range(HORIZON):
+            if not len(owner):
+                break
+            frontier = self.successors(frontier).reshape(-1, starts.shape[1])
+            owner = owner.repeat(self.plant.actions.count)
+            keep = np.flatnonzero(self.plant.constraints.hold(frontier))
+            score = self.guess(frontier[keep])
+            keep = keep[np.argsort(owner[keep] - score / 100)]
+            if beam > 1:
+                # Near copies would crowd out every other way of going on.
+                key = np.column_stack([owner[keep], frontier[keep] // cell]).astype(np.int64) @ mix
+                keep = keep[np.sort(np.unique(key, return_index=True)[1])]
+            rank = np.arange(len(keep)) - np.searchsorted(owner[keep], owner[keep])
+            # The hard part is early on.
+            keep = keep[rank < (beam if step < 250 else min(beam, 16))]
+            frontier, owner = frontier[keep], owner[keep]
+        return np.isin(np.arange(len(starts)), owner)
+
+    def safe_pairs(self, count, seed):
+        """States drawn from the box of starts that meet the constraints, and which actions are safe at each."""
+        low, high = self.plant.system.start_box
+        states = np.random.default_rng(seed).uniform(low, high, (20 * count, len(low)))
+        states = states[self.plant.constraints.hold(states)][:count]
+        return states, self.recoverable(self.successors(states).reshape(-1, len(low))).reshape(len(states), -1)
+
+
+@cache
+def reference(config):
+    return GroundTruth(Plant(*load_config(config))).safe_pairs(STATES, SEED)
+
+
+def accuracy(guard, config):
+    states, safe = reference(config)
+    passes = guard.values(states) >= guard.threshold
+    recoverable = safe.any(axis=1)
+    return {
+        "recoverable": round(recoverable.mean(), 4),
+        "coverage": round(passes.any(axis=1)[recoverable].mean(), 4),
+        "permissiveness": round(passes[safe].mean(), 4),
+        "unsafe_pairs_passed": int(passes[~safe].sum()),
+    }
