@@ -1,5 +1,6 @@
 """Reading a Gymnasium environment's spaces and time step, and checking them against a shield."""
 
+import re
 from numbers import Real
 from typing import Any
 
@@ -13,26 +14,39 @@ from shield.spaces import DeclaredBounds, describe_space
 AnyEnv = Env[Any, Any] | VectorEnv[Any, Any, Any]
 
 
+# Gymnasium's wrappers that change the units or the timing, and keep the shapes.
+_ALTERING = re.compile(
+    r"<(NormalizeObservation|RescaleObservation|DelayObservation|MaxAndSkipObservation|StickyAction|RepeatAction)\b"
+)
+
+
 def time_step(env: AnyEnv) -> float | None:
-    """Seconds for each step, if the environment says: Gymnasium's own use `dt` or `tau`."""
-    for name in ("dt", "tau"):
-        if isinstance(env, VectorEnv) and hasattr(env.unwrapped, "call"):
-            # Asking a worker process for an attribute that it lacks would kill it.
-            found = env.unwrapped.call("has_wrapper_attr", name)[0]
-            value = env.unwrapped.call(name)[0] if found else None
-        elif isinstance(env, VectorEnv):
-            value = getattr(env.unwrapped, name, None)
-        else:
-            value = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-        if isinstance(value, Real):
-            return float(value)
-    return None
+    """Seconds for each step, if the environment says."""
+    # The cart-pole calls it tau. Elsewhere, that is as likely to be a time constant.
+    is_cartpole = _attribute(env, "polemass_length") is not None
+    value = _attribute(env, "tau" if is_cartpole else "dt")
+    return float(value) if isinstance(value, Real) else None
+
+
+def altering_wrappers(env: AnyEnv) -> list[str]:
+    inner = env.unwrapped.call("__str__")[0] if hasattr(env.unwrapped, "call") and isinstance(env, VectorEnv) else ""
+    return sorted(_ALTERING.findall(f"{env}{inner}"))
+
+
+def describe_spaces(env: AnyEnv) -> tuple[str, str]:
+    observation_space, action_space = _spaces(env)
+    return _describe(observation_space), _describe(action_space)
 
 
 def check_fit(manifest: Manifest, env: AnyEnv, check_bounds: bool = True) -> None:
     """Refuse an environment whose spaces or time step are not those that the shield was made for."""
-    observation_space, action_space = _spaces(env)
-    manifest.check_fit(_describe(observation_space), _describe(action_space), time_step(env))
+    manifest.check_fit(*describe_spaces(env), time_step(env))
+    if (found := altering_wrappers(env)) != manifest.altering_wrappers:
+        raise ShieldError(
+            f"The environment is wrapped in {found}, and this shield was trained with {manifest.altering_wrappers}. "
+            "Put the shield inside any wrapper that rescales or delays observations, or repeats actions."
+        )
+    observation_space = _spaces(env)[0]
     if check_bounds and isinstance(observation_space, spaces.Box):
         _check_bounds(manifest.declared_bounds, observation_space, _spaces(env.unwrapped)[0])
 
@@ -47,6 +61,15 @@ def _check_bounds(trained_on: DeclaredBounds | None, space: spaces.Box, unwrappe
             "Put the shield inside any wrapper that rescales observations. "
             "If the units are the shield's all the same, pass check_bounds=False."
         )
+
+
+def _attribute(env: AnyEnv, name: str) -> Any:
+    if not isinstance(env, VectorEnv):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    if not hasattr(env.unwrapped, "call"):
+        return getattr(env.unwrapped, name, None)
+    # Asking a worker process for an attribute that it lacks would kill it.
+    return env.unwrapped.call(name)[0] if env.unwrapped.call("has_wrapper_attr", name)[0] else None
 
 
 def _spaces(env: AnyEnv) -> tuple[Space[Any], Space[Any]]:

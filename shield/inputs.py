@@ -1,5 +1,7 @@
 """Turning what callers pass into the arrays that the graph reads."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,7 +14,7 @@ NO_ACTION = np.iinfo(np.int64).min
 
 def as_floats(values: ArrayLike, dtype: type[np.generic], what: str) -> Array:
     try:
-        array = np.asarray(values)
+        array = _unmasked(values)
         if array.dtype == dtype:
             return array
         if array.dtype.kind not in "biufO":
@@ -26,9 +28,14 @@ def as_floats(values: ArrayLike, dtype: type[np.generic], what: str) -> Array:
 
 def as_action_numbers(actions: ArrayLike) -> Array:
     """int64 of the same shape. A plain cast would turn 0.7 into the valid action 0."""
-    array = np.asarray(actions)
+    array = _unmasked(actions)
     if array.dtype.kind in "ib":
         return array.astype(np.int64, copy=False)
     array = as_floats(array, np.float64, "actions")
     whole = (array == np.floor(array)) & (np.abs(array) < 2**53)
     return np.where(whole, array, NO_ACTION).astype(np.int64)
+
+
+def _unmasked(values: Any) -> Array:
+    """np.asarray would read the stale number behind a masked entry."""
+    return np.asarray(values.astype(float).filled(np.nan) if hasattr(values, "filled") else values)

@@ -23,7 +23,7 @@ class Claim(Record):
     episodes: int
     failures: int
     timeouts: int
-    """Episodes that the environment itself cut short of the horizon."""
+    """Episodes that the environment itself cut short. The shortest of them sets `horizon`."""
     safe_endings: int
     steps: int
     upper_bound: float
@@ -44,6 +44,8 @@ class Manifest(Record):
     observations: Observations
     actions: Actions
     declared_bounds: DeclaredBounds | None
+    altering_wrappers: list[str]
+    """Of the environment trained on, those that change its units or timing."""
     dt: float | None
     threshold: float
     emergency_action: int

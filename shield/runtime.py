@@ -37,6 +37,8 @@ class Shield:
         except ValidationError as error:
             raise ShieldError(f"{name} has an invalid manifest: {error}") from error
         self._width = len(self.manifest.observations.names)
+        declared = self.manifest.declared_bounds
+        self._shape = declared.shape if declared else (self._width,)
         self._numbers = self.manifest.actions.numbers()
 
     @classmethod
@@ -118,13 +120,13 @@ class Shield:
 
     def _one_row(self, observation: ArrayLike) -> Array:
         array = as_floats(observation, np.float32, "observation")
-        if array.ndim > 1 or array.size != self._width:
+        if array.shape != self._shape and (array.ndim > 1 or array.size != self._width):
             raise self._shape_error(f"an observation of shape {array.shape}")
         return array.reshape(1, -1)
 
     def _rows(self, observations: ArrayLike) -> Array:
         array = as_floats(observations, np.float32, "observations")
-        if array.ndim == 1 and (self._width == 1 or array.size == 0):
+        if array.shape[1:] == self._shape or (array.ndim == 1 and (self._width == 1 or array.size == 0)):
             return array.reshape(-1, self._width)
         if array.ndim != 2 or array.shape[1] != self._width:
             raise self._shape_error(f"a batch of shape {array.shape}, not (rows, {self._width})")

@@ -70,6 +70,7 @@ class Actions(Record):
 class DeclaredBounds(Record):
     """The bounds of the Box that an environment declared. None is unbounded."""
 
+    shape: tuple[int, ...]
     low: list[float | None]
     high: list[float | None]
 
@@ -79,4 +80,4 @@ class DeclaredBounds(Record):
             # Some environments write "unbounded" as the largest float32.
             return [x if abs(x) < 1e38 else None for x in bounds.astype(np.float32).ravel().tolist()]
 
-        return cls(low=side(low), high=side(high))
+        return cls(shape=low.shape, low=side(low), high=side(high))

@@ -122,6 +122,8 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
         # Read first: the environment takes the mask out of the options.
         chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
         observations, info = self.env.reset(seed=seed, options=options)
+        if not isinstance(info, dict):
+            raise ShieldError("VectorShieldWrapper needs `info` as a dict. Put DictInfoToList outside it.")
         self._resetting = self._resetting & ~chosen
         return observations, self._with_masks(observations, info)
 

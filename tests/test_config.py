@@ -35,6 +35,13 @@ CLEAN = (ROOT / "examples" / "tank" / "tank.yaml").read_text()
         ("tank.py:step", "tank.step", "Expected file.py:name"),
         ("tank.py:step", "!!python/object/apply:os.getcwd []", "line 2"),
         ("constraints:", "emergency_action: clos\nconstraints:", "Did you mean 'close'?"),
+        ("[0.2, 2.0]", "[0.2, .inf]", "Write an open side as null"),
+        ("[0.2, 2.0]", "[0.2, 2.0]\ndt: 1", "line 10: dt: Unknown key. It belongs under system"),
+        ("[0.2, 2.0]", "[0.2, 2.0]\n  0: [0, 1]\n  '0': [0, 2]", "constraints.0: This key is a duplicate"),
+        ("[0.2, 2.0]", "[0.2, 2.0]\nstarts: {level: [0, 0.1]}", "starts: no state in this box"),
+        ("dt: 0.1", "dt:\N{NO-BREAK SPACE}0.1", "no-break spaces"),
+        (CLEAN, "system: {env: a, kwargs: {slip: {2: 0.1}}}", "system.kwargs.slip: Only finite numbers"),
+        (CLEAN, "system: {env: a}\nsafe_ending: yes", "line 2: safe_ending: Expected true, false or"),
         (CLEAN, "", "holds no config"),
     ],
 )

@@ -129,6 +129,27 @@ def test_an_environment_that_cannot_be_placed_is_learned_from_episodes(write_pla
     shield("eval", tmp_path / "shield.onnx", "--config", config, "--episodes", 100)
 
 
+def test_a_claim_is_no_longer_than_the_episodes_that_the_environment_allows(write_plant, tmp_path):
+    code = """
+class Brief(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (2, 1)), gymnasium.spaces.Discrete(2)
+    tau = 600
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        return np.zeros((2, 1), np.float32), {}
+    def step(self, action):
+        self.steps += 1
+        return np.zeros((2, 1), np.float32), 0.0, False, self.steps == 30, {}
+def controller(observation): return int(observation[1, 0])
+"""
+    config = write_plant("system: {env: plant.py:Brief, dt: 1}", code)
+    guard = make_shield(config, tmp_path, "--set", "learner.rounds=1")
+    assert (guard.manifest.claim.horizon, guard.manifest.dt) == (30, 1)
+    assert not guard.filter(np.zeros((2, 1)), 0).overridden
+    controller = f"{tmp_path}/plant.py:controller"
+    shield("eval", tmp_path / "shield.onnx", "--config", config, "--controller", controller, "--episodes", 9)
+
+
 def test_cartpole_v1_is_shielded_from_two_lines(write_plant, tmp_path):
     config = write_plant("system: {env: CartPole-v1}\nconstraints: {0: [-2.4, 2.4], 2: [-0.2094, 0.2094]}")
     env = ShieldWrapper(gymnasium.make("CartPole-v1"), make_shield(config, tmp_path, "--set", "learner.rounds=8"))

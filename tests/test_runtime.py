@@ -108,6 +108,10 @@ def test_a_wrong_batch_shape_raises(cartpole, observations, actions):
         cartpole.filter_batch(np.zeros(observations), np.zeros(actions))
 
 
+def test_a_masked_reading_is_a_broken_one(cartpole):
+    assert cartpole.filter(np.ma.array(UPRIGHT, mask=[0, 0, 1, 0]), 0).reason == Reason.INVALID_OBSERVATION
+
+
 def test_memory_is_refused_by_a_file_that_keeps_none(cartpole):
     with pytest.raises(ValueError, match="no memory"):
         cartpole.filter(UPRIGHT, 0, memory=[1.0])

@@ -99,6 +99,7 @@ def slowed(env):
         (lambda: gymnasium.make("FrozenLake-v1"), r"observation space is Discrete\(16\)"),
         (lambda: slowed(gymnasium.make("CartPole-v1")), "time step is 0.05 s.*0.02 s"),
         (lambda: gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")), "rescales"),
+        (lambda: gymnasium.wrappers.MaxAndSkipObservation(gymnasium.make("CartPole-v1"), 4), "repeats actions"),
         (
             lambda: gymnasium.wrappers.TransformAction(
                 gymnasium.make("CartPole-v1"), lambda action: action - 1, gymnasium.spaces.Discrete(2, start=1)
@@ -112,9 +113,12 @@ def test_another_plant_is_refused(cartpole, make, cause):
         ShieldWrapper(make(), cartpole)
 
 
-def test_another_time_step_is_refused_in_a_vector_environment(cartpole):
-    with pytest.raises(ValueError, match="time step"):
-        VectorShieldWrapper(vector(AutoresetMode.NEXT_STEP, [slowed]), cartpole)
+@pytest.mark.parametrize(
+    ("wrapper", "cause"), [(slowed, "time step"), (gymnasium.wrappers.NormalizeObservation, "rescales")]
+)
+def test_another_plant_is_refused_inside_a_vector_environment(cartpole, wrapper, cause):
+    with pytest.raises(ValueError, match=cause):
+        VectorShieldWrapper(vector(AutoresetMode.NEXT_STEP, [wrapper]), cartpole)
 
 
 def test_a_step_before_any_reset_is_refused(cartpole):

@@ -98,13 +98,14 @@ class Calibration:
         region = self._plant.region.sample(50_000, stream(self._seed, Purpose.DESCRIBE, 1))
         return Claim(
             failure_rate=target.failure_rate,
-            horizon=target.horizon,
+            # A time-out says nothing of the steps after it.
+            horizon=min(tally.timeout_steps, default=target.horizon),
             confidence=target.confidence,
             controllers=Counter(name for size in sizes for name in np.resize(list(HOSTILE), size).tolist()),
             starts=describe_hostile_starts(self._plant),
             episodes=tally.episodes,
             failures=tally.failures,
-            timeouts=tally.timeouts,
+            timeouts=len(tally.timeout_steps),
             safe_endings=tally.safe_endings,
             steps=tally.steps,
             upper_bound=binomial.upper_bound(tally.failures, tally.episodes, risk),

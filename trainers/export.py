@@ -45,6 +45,7 @@ def export(
         observations=plant.region.observations,
         actions=plant.actions,
         declared_bounds=plant.system.declared_bounds,
+        altering_wrappers=plant.system.altering_wrappers,
         dt=plant.system.dt,
         threshold=THRESHOLDS[0],
         emergency_action=plant.actions.start,

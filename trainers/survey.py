@@ -4,7 +4,7 @@ import numpy as np
 
 from shield.arrays import Array, Rng
 from shield.errors import ShieldError
-from shield.sim.plant import Plant
+from shield.sim.plant import Episodes, Plant
 from shield.spaces import Observations, Record
 from shield.trainers.env_region import declared_box, find_region, visit
 from shield.trainers.exploration import every_action, try_every_action
@@ -35,6 +35,12 @@ def survey_plant(plant: Plant, rng: Rng) -> Survey:
         states = plant.region.wrapped(rng.uniform(low, high, (_SAMPLES, len(low))))
     allowed = states[plant.constraints.hold(states)]
     _check_margin(plant, states, allowed)
+
+    if (
+        plant.config.starts
+        and not plant.constraints.hold(Episodes(plant, _SAMPLES, rng.spawn(1)[0]).observations).any()
+    ):
+        raise ShieldError("starts: no state in this box meets the constraints.")
 
     if plant.system.placeable:
         _check_steps(plant, allowed[:_TRIALS], rng)

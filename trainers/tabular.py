@@ -43,11 +43,12 @@ class TabularLearner:
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         if not self._plant.system.placeable:
             self._explore(rng)
-        elif index < 2 or (self._noisy() and self._tries().min() < _TRIES_UNDER_NOISE):
-            # Twice, to see whether the plant is noisy.
-            for _ in range(2 if index < 2 and not self._noisy() else _TRIES_UNDER_NOISE // 4):
-                outcome = try_every_action(self._plant, self._grid.nodes(), rng)
-                self._remember(np.arange(len(outcome.ending)), outcome)
+        elif index == 0:
+            # A few tries show whether the plant is noisy.
+            for tries in range(_TRIES_UNDER_NOISE):
+                if tries < 4 or self._noisy():
+                    outcome = try_every_action(self._plant, self._grid.nodes(), rng)
+                    self._remember(np.arange(len(outcome.ending)), outcome)
         gamma = annealed_gamma((index + 1) / self._config.rounds, self._config.final_gamma)
         self._estimates = self._sweep(self._estimates, gamma, np.zeros(self._tries().shape, dtype=bool))
         yield 1.0

@@ -120,8 +120,7 @@ def _plain_errors(extra: str, interrupted: str = "Interrupted.") -> Iterator[Non
     """Turn what users can cause into a message and an exit status. SHIELD_DEBUG=1 keeps the traceback."""
     try:
         try:
-            # What a user's code prints must not end up in our JSON.
-            with redirect_stdout(sys.stderr):
+            with _output_to_stderr():
                 yield
         except ModuleNotFoundError as error:
             module = (error.name or "").partition(".")[0]
@@ -136,3 +135,16 @@ def _plain_errors(extra: str, interrupted: str = "Interrupted.") -> Iterator[Non
             raise
         _say(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """What a user's code prints, from Python or from a native library, must not end up in our JSON."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,5 +1,7 @@
 """What a config may say. docs/config.md describes each key."""
 
+import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -7,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictB
 
 from shield.errors import suggest
 from shield.sim.builtin import BUILTINS
+from shield.sim.user_code import is_reference
 from shield.spaces import Record
 
 MAX_OBSERVATIONS = 256
@@ -29,7 +32,14 @@ def _no_booleans(value: Any) -> Any:
 
 def _pair(value: Any) -> Any:
     if not isinstance(value, list | tuple) or len(value) != 2:
-        raise ValueError(f"Expected [low, high], got {value!r}. Decimals take a point: 0.5.")
+        hint = " Decimals take a point: 0.5." if isinstance(value, list) and len(value) > 2 else ""
+        raise ValueError(f"Expected [low, high], got {value!r}.{hint}")
+    return value
+
+
+def _open_sides(value: Any) -> Any:
+    if any(str(side).lower().lstrip("+-") in ("inf", "none") for side in _pair(value) if side is not None):
+        raise ValueError("Write an open side as null, as in [0.2, null].")
     return value
 
 
@@ -57,6 +67,32 @@ def _name(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _reference(text: str) -> str:
+    if not is_reference(text):
+        raise ValueError(f"Expected file.py:name, such as tank.py:step; got '{text}'.")
+    return text
+
+
+def _flag_or_reference(value: bool | str) -> bool | str:
+    if isinstance(value, str) and not is_reference(value):
+        raise ValueError(f"Expected true, false or file.py:name; got '{value}'.")
+    return value
+
+
+def _survives_storage(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Export reads these back from JSON, and must make the same environment."""
+    for key, value in kwargs.items():
+        with suppress(TypeError, ValueError):
+            if json.loads(json.dumps(value, allow_nan=False)) == value:
+                continue
+        raise KeyProblem(
+            "Only finite numbers, text, lists, and mappings with text keys can be stored. "
+            "For anything else, make the environment in a function: env: file.py:name.",
+            key,
+        )
+    return kwargs
+
+
 def _discrete(value: Any) -> Any:
     if isinstance(value, dict):
         raise ValueError("Continuous actions are not supported. List the actions: [close, hold, open].")
@@ -68,7 +104,8 @@ Count = Annotated[int, BeforeValidator(_no_booleans)]
 Name = Annotated[str, BeforeValidator(_name), Field(min_length=1, max_length=200)]
 Interval = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_ordered)]
 Range = Annotated[Interval, AfterValidator(_resolvable)]
-Limits = Annotated[tuple[Number | None, Number | None], BeforeValidator(_pair), AfterValidator(_ordered)]
+Limits = Annotated[tuple[Number | None, Number | None], BeforeValidator(_open_sides), AfterValidator(_ordered)]
+Reference = Annotated[str, AfterValidator(_reference)]
 ActionNames = Annotated[list[Name], Field(min_length=2, max_length=MAX_ACTIONS), BeforeValidator(_discrete)]
 
 
@@ -80,18 +117,22 @@ class Section(Record):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        for key in given:
+        for key, value in given.items():
             if key not in cls.model_fields:
-                raise KeyProblem(f"Unknown key. {suggest(key, cls.model_fields)}", key)
+                raise KeyProblem(f"Unknown key. {_home_of(key) or suggest(key, cls.model_fields)}", key)
+            # YAML tells 0 from "0", but as names they are one.
+            names = [str(name).strip() for name in value] if isinstance(value, dict) else []
+            if len(set(names)) < len(names):
+                raise KeyProblem("This key is a duplicate.", key, max(names, key=names.count))
         # A key with nothing after it, as when its lines are commented out, means the default.
         return {key: value for key, value in given.items() if value is not None}
 
 
 class SystemConfig(Section):
-    step: str | None = None
+    step: Reference | None = None
     builtin: str | None = None
     env: str | None = None
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], AfterValidator(_survives_storage)] = Field(default_factory=dict)
     dt: Annotated[Number, Field(gt=0)] | None = None
     state: dict[Name, Range] = Field(default_factory=dict, max_length=MAX_OBSERVATIONS)
     periodic: list[Name] = Field(default_factory=list)
@@ -150,8 +191,8 @@ class ClaimConfig(Section):
 class Config(Section):
     system: SystemConfig
     constraints: dict[Name, Limits] = Field(default_factory=dict)
-    margin: str | None = None
-    safe_ending: StrictBool | str = False
+    margin: Reference | None = None
+    safe_ending: Annotated[StrictBool | str, AfterValidator(_flag_or_reference)] = False
     starts: dict[Name, Interval] = Field(default_factory=dict)
     emergency_action: Name | None = None
     learner: LearnerConfig = LearnerConfig()
@@ -208,3 +249,13 @@ class Config(Section):
         """The user's code that this config names. Gymnasium imports the part of an id before a colon."""
         env = self.system.env if ":" in (self.system.env or "") else None
         return [name for name in (self.system.step, env, self.margin, self.safe_ending) if isinstance(name, str)]
+
+
+def _home_of(key: object) -> str | None:
+    """Where a key belongs, if it is valid in another place."""
+    for name, field in Config.model_fields.items():
+        if key == name:
+            return "It belongs at the top level, with no indent."
+        if key in getattr(field.annotation, "model_fields", ()):
+            return f"It belongs under {name}, as {name}.{key}."
+    return None

@@ -42,8 +42,10 @@ def _parse(source: bytes | str, name: str) -> Any:
         return _yaml().load(source)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        problem = " ".join(filter(None, [error.context, error.problem]))
+        problem = " ".join(filter(None, [error.context, error.problem])).partition(" with value")[0]
         hint = " Indent with spaces, not tabs." if "\\t" in problem else ""
+        if isinstance(source, bytes) and "\N{NO-BREAK SPACE}".encode() in source:
+            hint += " The file has no-break spaces; make them ordinary ones."
         raise ShieldError(f"{name}, line {mark.line + 1}: {problem}.{hint}") from error
     except YAMLError as error:
         raise ShieldError(f"{name} is not text in UTF-8: {' '.join(str(error).split())}") from error

@@ -17,7 +17,9 @@ class Constraints:
         columns = {str(index): index for index in range(len(names))} | {n: i for i, n in enumerate(names)}
         for name, (low, high) in config.constraints.items():
             if name not in columns:
-                raise ShieldError(f"constraints.{name}: No such observation. {suggest(name, names)}")
+                numbered = name.lstrip("-").isdecimal()
+                hint = f"Indices run from 0 to {len(names) - 1}." if numbered else suggest(name, names)
+                raise ShieldError(f"constraints.{name}: No such observation. {hint}")
             column = columns[name]
             self.low[column] = max(self.low[column], -np.inf if low is None else low)
             self.high[column] = min(self.high[column], np.inf if high is None else high)

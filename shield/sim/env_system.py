@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shield.arrays import Array, Rng
-from shield.environments import time_step
+from shield.environments import altering_wrappers, time_step
 from shield.errors import ShieldError, missing_extra
 from shield.sim.config import MAX_ACTIONS, MAX_OBSERVATIONS, SystemConfig
 from shield.sim.system import Step
@@ -34,6 +34,7 @@ class EnvSystem:
         self._envs = [self._make()]
         self._read_observation_space(self._envs[0].observation_space, config)
         self.actions = self._read_action_space(self._envs[0].action_space, config.actions)
+        self.altering_wrappers = altering_wrappers(self._envs[0])
         self.dt = time_step(self._envs[0]) or config.dt
         if config.dt is not None and not np.isclose(config.dt, self.dt or 0, atol=0):
             raise ShieldError(f"system.dt is {config.dt:g}, but {config.env} steps by {self.dt:g} s.")

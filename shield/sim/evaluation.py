@@ -128,7 +128,7 @@ def _measured(tally: Tally, risk: float) -> Measured:
         failure_rate=tally.failures / tally.episodes,
         interval=(binomial.lower_bound(*counts), binomial.upper_bound(*counts)),
         left_region=tally.left_region,
-        timeouts=tally.timeouts,
+        timeouts=len(tally.timeout_steps),
         safe_endings=tally.safe_endings,
         steps=tally.steps,
         mean_return=tally.total_return / tally.episodes,

@@ -10,6 +10,7 @@ from shield.arrays import Array, Rng
 from shield.errors import ShieldError
 from shield.sim.builtin import BUILTINS
 from shield.sim.config import Config
+from shield.sim.independence import check_rows_are_independent
 from shield.sim.system import Step
 from shield.sim.user_code import call_batched, load_callable
 from shield.spaces import Actions, DeclaredBounds
@@ -32,10 +33,13 @@ class FunctionSystem:
             assert given.step is not None and given.actions is not None
             self._function, self.dt, actions = load_callable(given.step, folder), given.dt, given.actions
         self._who = f"The step function {given.step or given.builtin}"
+        self.altering_wrappers: list[str] = []
         self.names = list(given.state)
         self.actions = Actions(names=actions)
         self.low, self.high = np.array(list(given.state.values())).T
         self.start_box = np.array(list((given.state | config.starts).values())).T
+        if given.step is not None:
+            check_rows_are_independent(self.next_states, self.low, self.high, len(actions), self._who)
 
     def fleet(self, count: int, rng: Rng) -> "_States":
         return _States(self, count, rng)

@@ -22,11 +22,12 @@ class Tally:
     episodes: int = 0
     steps: int = 0
     total_return: float = 0.0
-    timeouts: int = 0
     safe_endings: int = 0
     left_region: int = 0
     failure_steps: list[int] = field(default_factory=list)
     """For each failed episode, the step that failed, from 1."""
+    timeout_steps: list[int] = field(default_factory=list)
+    """Likewise, for each episode that the environment cut short."""
     reasons: Array = field(default_factory=lambda: np.zeros(len(Reason), dtype=np.int64))
 
     @property
@@ -85,7 +86,7 @@ def roll_out(
             failed, safe = outcome.ending == Ending.FAILURE, outcome.ending == Ending.SAFE
             tally.failure_steps += [step] * int(failed.sum())
             tally.safe_endings += int(safe.sum())
-            tally.timeouts += int((outcome.stopped & ~failed & ~safe).sum()) * (step < horizon)
+            tally.timeout_steps += [step] * int((outcome.stopped & ~failed & ~safe).sum()) * (step < horizon)
             rows = rows[~(failed | outcome.stopped)]
             if not len(rows):
                 break

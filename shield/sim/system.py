@@ -29,6 +29,7 @@ class System(Protocol):
     actions: Actions
     dt: float | None
     declared_bounds: DeclaredBounds | None
+    altering_wrappers: list[str]
     low: Array
     high: Array
     """The region, as far as the config or a discrete space gives it; else infinite."""

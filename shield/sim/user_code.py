@@ -22,8 +22,6 @@ def is_reference(text: str) -> bool:
 
 
 def file_of(reference: str, folder: Path) -> Path:
-    if not is_reference(reference):
-        raise ShieldError(f"Expected file.py:name, such as tank.py:step; got '{reference}'.")
     path = (folder / reference.rpartition(":")[0]).resolve()
     if not path.is_file():
         raise ShieldError(f"{reference}: there is no file {path}.")

@@ -22,13 +22,14 @@ _ONNX_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tenso
 def python_controller(reference: str, plant: Plant, count: int) -> Controller:
     """A function of a batch or of one observation; or a class or resettable object, copied for each episode."""
     source, who = load_callable(reference, Path.cwd()), f"The controller {reference}"
+    on_batch: str | None = ""
     with blame(who):
         if isinstance(source, type):
             each = [source() for _ in range(count)]
         elif hasattr(source, "reset"):
             each = [copy.deepcopy(source) for _ in range(count)]
-        elif _takes_batches(source, plant):
-            return lambda rows, observations: _one_each(call_batched(source, who, observations), rows, who)
+        elif (on_batch := _trouble_with_batches(source, plant)) is None:
+            return lambda rows, seen: _one_each(call_batched(source, who, _shaped(seen, plant)), rows, who)
         else:
             each = [source] * count
         for controller in each:
@@ -36,9 +37,11 @@ def python_controller(reference: str, plant: Plant, count: int) -> Controller:
                 controller.reset()
 
     def act(rows: Array, observations: Array) -> Array:
-        seen: Any = observations[:, 0].astype(int).tolist() if plant.region.discrete else observations
-        with blame(who):
+        seen: Any = observations[:, 0].astype(int).tolist() if plant.region.discrete else _shaped(observations, plant)
+        with blame(who, on_batch or ""):
             actions = [each[row](observation) for row, observation in zip(rows, seen, strict=True)]
+        if all(action is None for action in actions) and len(rows) == count:
+            raise ShieldError(f"{who} returned None. It must return an action's number.")
         return _one_each(as_floats(actions, np.float64, f"actions of {reference}"), rows, who)
 
     return act
@@ -54,7 +57,7 @@ def onnx_controller(path: Path, plant: Plant) -> Controller:
     name, shape, first_output = inputs[0].name, inputs[0].shape, [session.get_outputs()[0].name]
 
     def act(rows: Array, observations: Array) -> Array:
-        batch = observations.astype(_ONNX_TYPES[inputs[0].type])
+        batch = (_shaped(observations, plant) if len(shape) > 2 else observations).astype(_ONNX_TYPES[inputs[0].type])
         if len(shape) == 1 and batch.shape[1] == 1:
             batch = batch[:, 0]
         # Exporters fix the batch size at 1 unless told otherwise.
@@ -70,13 +73,19 @@ def onnx_controller(path: Path, plant: Plant) -> Controller:
     return act
 
 
-def _takes_batches(function: Callable[..., Any], plant: Plant) -> bool:
+def _shaped(observations: Array, plant: Plant) -> Array:
+    declared = plant.system.declared_bounds
+    return observations.reshape(-1, *declared.shape) if declared else observations
+
+
+def _trouble_with_batches(function: Callable[..., Any], plant: Plant) -> str | None:
+    """None if the function takes batches. Otherwise what it raised, in case it fails on one observation too."""
     # More rows than columns, so that a function of one observation cannot give the right shape by chance.
-    probe = plant.region.sample(len(plant.region.low) + 3, np.random.default_rng(0))
+    probe = _shaped(plant.region.sample(len(plant.region.low) + 3, np.random.default_rng(0)), plant)
     try:
-        return call_batched(function, "", probe).shape in ((len(probe),), (len(probe), 1))
-    except ShieldError:
-        return False
+        return None if call_batched(function, "it", probe).shape in ((len(probe),), (len(probe), 1)) else ""
+    except ShieldError as error:
+        return f"\nThat was on one observation. On a batch, {str(error).splitlines()[0]}"
 
 
 def _one_each(actions: Array, rows: Array, who: str) -> Array:
