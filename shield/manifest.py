@@ -1,8 +1,11 @@
 """The JSON that a shield file carries about itself."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
+from pydantic import Field
+
+from shield.damage import DamageRule
 from shield.errors import ShieldError
 from shield.spaces import Actions, DeclaredBounds, Observations, Record
 
@@ -37,6 +40,30 @@ class Claim(Record):
     """Of the plant's ordinary starts that meet the constraints."""
 
 
+class BarrierClaim(Record):
+    """No action that passes leads to more than `budget` damages in an episode, and why that is believed."""
+
+    exact: bool
+    """Solved from the transition table. If not, `rarest`, `risk` and `tries` say what a pass took."""
+    budget: int
+    rarest: float | None
+    risk: float | None
+    tries: int | None
+    grid: list[int] | None
+    pairs: int
+    pairs_allowed: int
+    pairs_unproven: int
+    """Barred only for want of tries."""
+    damage_rule: DamageRule | None
+    tiles: list[str] | None
+    """A grid world's map, with one character for each state."""
+
+
+class MemoryColumn(Record):
+    name: Literal["budget"]
+    start: float
+
+
 class Manifest(Record):
     # These two come first, so that they can be found in bytes that are not yet trusted.
     format_version: int = FORMAT_VERSION
@@ -50,7 +77,10 @@ class Manifest(Record):
     threshold: float
     emergency_action: int
     claim: Claim | None
-    """None only while a candidate is being measured."""
+    """None while a candidate is being measured, and in a file that admits no start."""
+    admits_no_start: bool = False
+    barrier: BarrierClaim | None = None
+    memory: list[MemoryColumn] = Field(default_factory=list)
     seed: int
     config: dict[str, Any]
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from shield import checksum
 from shield.arrays import Array
+from shield.damage import spend
 from shield.decision import Decision, Decisions, Reason
 from shield.errors import ShieldError
 from shield.files import MAX_MODEL_BYTES, locate, read_limited
@@ -17,7 +18,6 @@ from shield.inference import open_session
 from shield.inputs import NO_ACTION, as_action_numbers, as_floats
 from shield.manifest import METADATA_KEY, Manifest
 
-_OUTPUTS = ["safe_action", "value", "reason"]
 _REASONS = tuple(Reason)
 # Rows for each run of the graph. Small runs stay in the cache, and memory stays flat.
 _CHUNK = 2048
@@ -39,6 +39,7 @@ class Shield:
         self._width = len(self.manifest.observations.names)
         declared = self.manifest.declared_bounds
         self._shape = declared.shape if declared else (self._width,)
+        self._outputs = ["safe_action", "value", "reason"] + ["next_memory"] * bool(self.manifest.memory)
         self._numbers = self.manifest.actions.numbers()
 
     @classmethod
@@ -46,7 +47,7 @@ class Shield:
         """Open a shipped shield by name, or a file by path."""
         path = locate(name, "shield.policies", ".onnx")
         guard = cls(read_limited(path, MAX_MODEL_BYTES), str(name))
-        if guard.manifest.claim is None:
+        if guard.manifest.claim is None and not guard.manifest.admits_no_start:
             raise ShieldError(f"{name} carries no measured claim. Make it with `shield export`.")
         return guard
 
@@ -55,52 +56,63 @@ class Shield:
         """The least value that passes."""
         return self.manifest.threshold
 
+    def initial_memory(self, count: int | None = None) -> Array | None:
+        """The memory at the start of an episode, [k] or [count, k]. None for a file that keeps none."""
+        if not self.manifest.memory:
+            return None
+        start = np.array([column.start for column in self.manifest.memory], dtype=np.float32)
+        return start if count is None else np.tile(start, (count, 1))
+
     def filter(self, observation: ArrayLike, action: ArrayLike, memory: ArrayLike | None = None) -> Decision:
         """Pass or replace one action. A wrong shape raises ValueError; a bad reading gets a reason."""
         proposed = as_action_numbers(action)
         if proposed.ndim:
             raise ShieldError(f"Got an action of shape {proposed.shape}; this shield takes one number.")
-        applied, value, reason = self._run(self._one_row(observation), proposed[None], memory)
+        kept = None if memory is None else self._memory(memory, ())[None]
+        applied, value, reason, *after = self._run(self._one_row(observation), proposed[None], kept)
         code = reason.item()
-        return Decision(applied.item(), code != 0, value.item(), _REASONS[code])
+        return Decision(applied.item(), code != 0, value.item(), _REASONS[code], after[0][0] if after else None)
 
     def filter_batch(self, observations: ArrayLike, actions: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
-        """`filter` for observations [B, n] and actions [B]. Rows do not affect each other."""
+        """`filter` for observations [B, n], actions [B] and memory [B, k]. Rows do not affect each other."""
         rows, proposed = self._rows(observations), as_action_numbers(actions)
         if proposed.shape != (len(rows),):
             raise ShieldError(
                 f"Got actions of shape {proposed.shape} for {len(rows)} observations; expected ({len(rows)},)."
             )
+        kept = None if memory is None else self._memory(memory, (len(rows),))
         if len(rows) <= _CHUNK:
-            applied, value, reason = self._run(rows, proposed, memory)
+            results = self._run(rows, proposed, kept)
         else:
-            parts = [
-                self._run(rows[at : at + _CHUNK], proposed[at : at + _CHUNK], memory)
-                for at in range(0, len(rows), _CHUNK)
-            ]
-            applied, value, reason = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return Decisions(applied, reason != 0, value, reason)
+            chunks = [slice(start, start + _CHUNK) for start in range(0, len(rows), _CHUNK)]
+            parts = [self._run(rows[at], proposed[at], None if kept is None else kept[at]) for at in chunks]
+            results = [np.concatenate(part) for part in zip(*parts, strict=True)]
+        applied, value, reason, *after = results
+        return Decisions(applied, reason != 0, value, reason, *after)
 
-    def values(self, observations: ArrayLike) -> Array:
+    def values(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
         """The value of every action, [B, actions], for observations [B, n]."""
-        return self._try_every_action(observations).value.reshape(-1, len(self._numbers))
+        return self._try_every_action(observations, memory).value.reshape(-1, len(self._numbers))
 
-    def action_masks(self, observations: ArrayLike) -> Array:
+    def action_masks(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
         """Which actions would be applied as proposed, [B, actions].
 
         Those are the ones that pass or, where none does, the replacement. So no row is empty.
         """
-        applied = self._try_every_action(observations).action.reshape(-1, len(self._numbers))
+        applied = self._try_every_action(observations, memory).action.reshape(-1, len(self._numbers))
         return applied == self._numbers
 
-    def fallback(self, observations: ArrayLike) -> Array:
+    def fallback(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
         """The replacement action, [B], for observations [B, n]."""
         rows = self._rows(observations)
-        return self.filter_batch(rows, np.full(len(rows), NO_ACTION)).action
+        return self.filter_batch(rows, np.full(len(rows), NO_ACTION), memory).action
 
-    def wrap(self, controller: Callable[[Any], Any]) -> "ShieldedController":
-        """A controller that gives `controller`'s action, or its replacement."""
-        return ShieldedController(self, controller)
+    def wrap(self, controller: Callable[[Any], Any], damaged: Callable[[], bool] | None = None) -> "ShieldedController":
+        """A controller that gives `controller`'s action, or its replacement.
+
+        `damaged()` says whether the last step did damage. Without it, a damage budget is not used.
+        """
+        return ShieldedController(self, controller, damaged)
 
     def __reduce__(self) -> tuple[type["Shield"], tuple[bytes]]:
         return type(self), (self._data,)
@@ -109,14 +121,22 @@ class Shield:
         reads, answers = self.manifest.observations.names, self.manifest.actions.names
         return f"Shield(observations={reads}, actions={answers}, threshold={self.threshold:.3g})"
 
-    def _run(self, rows: Array, actions: Array, memory: ArrayLike | None) -> list[Array]:
-        if memory is not None:
-            raise ShieldError("This shield keeps no memory. Leave `memory` out, or pass None.")
-        return self._session.run(_OUTPUTS, {"observation": rows, "action": actions})
+    def _run(self, rows: Array, actions: Array, memory: Array | None) -> list[Array]:
+        feed = {"observation": rows, "action": actions}
+        return self._session.run(self._outputs, feed if memory is None else feed | {"memory": memory})
 
-    def _try_every_action(self, observations: ArrayLike) -> Decisions:
-        rows = self._rows(observations)
-        return self.filter_batch(rows.repeat(len(self._numbers), 0), np.tile(self._numbers, len(rows)))
+    def _try_every_action(self, observations: ArrayLike, memory: ArrayLike | None) -> Decisions:
+        rows, count = self._rows(observations), len(self._numbers)
+        kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(count, 0)
+        return self.filter_batch(rows.repeat(count, 0), np.tile(self._numbers, len(rows)), kept)
+
+    def _memory(self, memory: ArrayLike, batch: tuple[int, ...]) -> Array:
+        if not self.manifest.memory:
+            raise ShieldError("This shield keeps no memory. Leave `memory` out, or pass None.")
+        array, names = as_floats(memory, np.float32, "memory"), [column.name for column in self.manifest.memory]
+        if array.shape != (*batch, len(names)):
+            raise ShieldError(f"Got memory of shape {array.shape}; expected {(*batch, len(names))}, holding {names}.")
+        return array
 
     def _one_row(self, observation: ArrayLike) -> Array:
         array = as_floats(observation, np.float32, "observation")
@@ -143,20 +163,25 @@ class Shield:
 class ShieldedController:
     """A controller behind a shield: observation -> safe action."""
 
-    def __init__(self, guard: Shield, controller: Callable[[Any], Any]) -> None:
+    def __init__(self, guard: Shield, controller: Callable[[Any], Any], damaged: Callable[[], bool] | None) -> None:
         self.guard = guard
         self.controller = controller
+        self._damaged = damaged
         self.last_decision: Decision | None = None
+        self.memory = None if damaged is None else guard.initial_memory()
 
     def __call__(self, observation: Any) -> int:
+        if self._damaged is not None and self.last_decision is not None:
+            self.memory = spend(self.last_decision.memory, self._damaged())
         # The controller is not trusted, and could change the observation in place.
         reading = as_floats(observation, np.float32, "observation").copy()
-        decision = self.guard.filter(reading, self.controller(observation))
+        decision = self.guard.filter(reading, self.controller(observation), self.memory)
         self.last_decision = decision
         return decision.action
 
     def reset(self) -> None:
         """Start a new episode. The controller's own `reset` is called if it has one."""
         self.last_decision = None
+        self.memory = None if self._damaged is None else self.guard.initial_memory()
         if hasattr(self.controller, "reset"):
             self.controller.reset()

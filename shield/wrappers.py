@@ -7,7 +7,8 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from shield.arrays import Array
-from shield.decision import Decision, Decisions
+from shield.damage import StepJudge, judge_steps, spend
+from shield.decision import Decisions
 from shield.errors import ShieldError, missing_extra
 from shield.inputs import as_action_numbers
 from shield.runtime import Shield
@@ -18,16 +19,18 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(str(missing_extra(error.name, "sim")), name=error.name) from None
 
+import shield.envs  # noqa: F401  (registers the shipped environments)
 from shield.environments import AnyEnv, check_fit
 
 Info = dict[str, Any]
+Guard = Shield | str | os.PathLike[str]
 
 
 class _Shielding:
     """What the single and the vector wrapper share."""
 
     def _attach(
-        self, env: AnyEnv, guard: Shield | str | os.PathLike[str], override_penalty: float, check_bounds: bool
+        self, env: AnyEnv, guard: Guard, override_penalty: float, check_bounds: bool, damage: StepJudge | None
     ) -> None:
         if not 0 <= override_penalty < math.inf:
             raise ShieldError(
@@ -35,14 +38,32 @@ class _Shielding:
             )
         self.guard = guard if isinstance(guard, Shield) else Shield.load(guard)
         self.override_penalty = override_penalty
-        check_fit(self.guard.manifest, env, check_bounds)
+        manifest = self.guard.manifest
+        check_fit(manifest, env, check_bounds)
+        self._damage = damage or (manifest.barrier.damage_rule if manifest.barrier else None)
         self._rows: Array | None = None
+        self._count = env.num_envs if isinstance(env, VectorEnv) else 1
+        # A budget is used only if damage can be counted.
+        self._memory = None if self._damage is None else self.guard.initial_memory(self._count)
 
-    def _observe(self, observations: Any, count: int, info: Info) -> Array:
+    def _clear_memory(self, chosen: Array | bool) -> None:
+        if self._memory is not None:
+            self._memory[chosen] = self.guard.initial_memory()
+
+    def _count_damage(self, decisions: Decisions, rewards: Any, reached: Any, terminated: Any) -> Info:
+        if self._damage is None:
+            return {}
+        discrete = self.guard.manifest.observations.kind == "discrete"
+        step = self._observed(), decisions.action, rewards, reached, terminated
+        damage = judge_steps(self._damage, "The damage function", discrete, *step)
+        self._memory = spend(decisions.memory, damage)
+        return {"damage": damage}
+
+    def _observe(self, observations: Any, info: Info) -> Array:
         """Keep the observations for the next decision, and return their int8 action masks."""
         # A copy, because the agent may change what it is handed.
-        self._rows = np.array(observations).reshape(count, -1)
-        masks = self.guard.action_masks(self._rows)
+        self._rows = np.array(observations).reshape(self._count, -1)
+        masks = self.guard.action_masks(self._rows, self._memory)
         if "action_mask" in info:
             both = masks & np.asarray(info["action_mask"], dtype=bool)
             masks = np.where(both.any(axis=1, keepdims=True), both, masks)
@@ -55,7 +76,7 @@ class _Shielding:
         return self._rows
 
 
-def _report(proposed: Any, decision: Decision | Decisions) -> Info:
+def _report(proposed: Any, decision: Decisions) -> Info:
     return {
         "proposed_action": proposed,
         "applied_action": decision.action,
@@ -66,34 +87,45 @@ def _report(proposed: Any, decision: Decision | Decisions) -> Info:
 
 
 class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
-    """Filters each action. `override_penalty` is subtracted from the reward of an overridden step."""
+    """Filters each action. `override_penalty` is subtracted from the reward of an overridden step.
+
+    `damage` is the config's damage function. A file with a budget needs it, unless its config gave a rule.
+    """
 
     def __init__(
         self,
         env: gymnasium.Env[Any, Any],
-        guard: Shield | str | os.PathLike[str],
+        guard: Guard,
         override_penalty: float = 0.0,
         check_bounds: bool = True,
+        damage: StepJudge | None = None,
     ) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(
-            self, guard=guard, override_penalty=override_penalty, check_bounds=check_bounds
+            self, guard=guard, override_penalty=override_penalty, check_bounds=check_bounds, damage=damage
         )
         gymnasium.Wrapper.__init__(self, env)
-        self._attach(env, guard, override_penalty, check_bounds)
+        self._attach(env, guard, override_penalty, check_bounds, damage)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return observation, {**info, "action_mask": self._observe(observation, 1, info)[0]}
+        self._clear_memory(True)
+        return observation, {**info, "action_mask": self._observe(observation, info)[0]}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
-        decision = self.guard.filter(self._observed()[0], action)
-        observation, reward, terminated, truncated, info = self.env.step(decision.action)
-        if decision.overridden and self.override_penalty:
+        proposed = as_action_numbers(action)[None]
+        decisions = self.guard.filter_batch(self._observed(), proposed, self._memory)
+        observation, reward, terminated, truncated, info = self.env.step(decisions.action.item())
+        report = _report(proposed, decisions) | self._count_damage(decisions, [reward], [observation], [terminated])
+        if self.override_penalty and decisions.overridden[0]:
             reward = float(reward) - self.override_penalty
-        # Vector environments stack these by the first one's type, so each keeps one plain type.
-        report = _report(as_action_numbers(action).item(), decision) | {"reason": int(decision.reason)}
-        info = {**info, **report, "action_mask": self._observe(observation, 1, info)[0]}
-        return observation, reward, terminated, truncated, info
+        plain = {key: values.item() for key, values in report.items()}
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            {**info, **plain, "action_mask": self._observe(observation, info)[0]},
+        )
 
     def action_masks(self) -> Array:
         """The current mask as booleans, under the name that maskable agents call."""
@@ -107,12 +139,13 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
     def __init__(
         self,
         env: VectorEnv[Any, Any, Any],
-        guard: Shield | str | os.PathLike[str],
+        guard: Guard,
         override_penalty: float = 0.0,
         check_bounds: bool = True,
+        damage: StepJudge | None = None,
     ) -> None:
         VectorWrapper.__init__(self, env)
-        self._attach(env, guard, override_penalty, check_bounds)
+        self._attach(env, guard, override_penalty, check_bounds, damage)
         # Environments of one class may share their metadata, so the instance's own word comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._resets_on_next_step = AutoresetMode(mode or AutoresetMode.NEXT_STEP) is AutoresetMode.NEXT_STEP
@@ -125,25 +158,31 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
         if not isinstance(info, dict):
             raise ShieldError("VectorShieldWrapper needs `info` as a dict. Put DictInfoToList outside it.")
         self._resetting = self._resetting & ~chosen
+        self._clear_memory(chosen)
         return observations, self._with_masks(observations, info)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
-        decisions = self.guard.filter_batch(self._observed(), actions)
+        decisions = self.guard.filter_batch(self._observed(), actions, self._memory)
         observations, rewards, terminated, truncated, info = self.env.step(decisions.action)
 
+        reached = observations
+        if "final_obs" in info:
+            reached = [new if last is None else last for new, last in zip(observations, info["final_obs"], strict=True)]
+        report = _report(as_action_numbers(actions), decisions)
+        report |= self._count_damage(decisions, rewards, reached, terminated)
         # An environment that is being reset ignores its action, so nothing was decided there.
         acted = ~self._resetting
+        self._clear_memory(self._resetting | info.get("_final_obs", False))
         self._resetting = (terminated | truncated) & self._resets_on_next_step
         if self.override_penalty:
             rewards = rewards - self.override_penalty * (decisions.overridden & acted)
-        report = _report(as_action_numbers(actions), decisions)
         info = {**info, **_for_some(report, acted)}
         if "final_info" in info:
             info["final_info"] = {**info["final_info"], **_for_some(report, info["_final_info"])}
         return observations, rewards, terminated, truncated, self._with_masks(observations, info)
 
     def _with_masks(self, observations: Any, info: Info) -> Info:
-        masks = self._observe(observations, self.num_envs, info)
+        masks = self._observe(observations, info)
         return {**info, "action_mask": masks, "_action_mask": np.ones(self.num_envs, dtype=bool)}
 
 

@@ -7,6 +7,8 @@ import pytest
 from conftest import QUICK_CLAIM, ROOT, refusal, shield
 
 from shield import Shield, ShieldError, checksum
+from shield.sim.config import Config
+from shield.sim.config_file import load_config
 
 SHIPPED = sorted((ROOT / "policies").glob("*.onnx"))
 DATA = (ROOT / "policies" / "cartpole.onnx").read_bytes()
@@ -22,15 +24,13 @@ def edited(path, **changes):
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_file_is_small_portable_and_made_from_its_config(path):
-    from shield.sim.config_file import load_config
-
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     assert path.stat().st_size < 2**20
     assert [each.name for each in model.graph.input] == ["observation", "action"]
     assert [each.name for each in model.graph.output] == ["safe_action", "value", "reason"]
     assert (model.ir_version, model.opset_import[0].version) == (8, 18)
-    assert Shield.load(path.stem).manifest.config == load_config(path.stem)[0].model_dump(mode="json")
+    assert Config.model_validate(Shield.load(path.stem).manifest.config) == load_config(path.stem)[0]
 
 
 def test_any_flipped_bit_is_refused():
@@ -76,6 +76,7 @@ def test_a_mistyped_name_gets_the_nearest_one(tmp_path):
         {"system": {"env": "trap.py:make"}},
         {"system": {"env": "CartPole-v1"}, "margin": "trap.py:margin"},
         {"system": {"env": "CartPole-v1"}, "safe_ending": "trap.py:goal"},
+        {"system": {"env": "FrozenLake-v1"}, "damage": "trap.py:hole"},
     ],
 )
 def test_code_that_a_file_names_is_never_run(tmp_path, monkeypatch, config):

@@ -56,7 +56,7 @@ class Calibration:
         attempt = 0
         for rung, threshold in enumerate(THRESHOLDS):
             guard = candidate(threshold)
-            admitted = share_of_starts_admitted(self._plant, guard, stream(self._seed, Purpose.DESCRIBE, 0))
+            admitted = self.starts_admitted(guard)
             if admitted < self._target.min_admitted:
                 raise self._no_shield(rung, f"only {admitted:.2%} of the starts are admitted")
             try:
@@ -71,6 +71,20 @@ class Calibration:
             if attempt == _MAX_ATTEMPTS:
                 raise self._no_shield(rung, f"the last of {attempt} confirmations failed")
         raise self._no_shield(len(THRESHOLDS) - 1, "the loop fails too")
+
+    def measure_barrier(self, guard: Shield) -> Claim:
+        """A barrier alone has no threshold to tune. Its own claim is stronger, and this run checks it."""
+        admitted = self.starts_admitted(guard)
+        claim = self._confirm(guard, 1, admitted)
+        if claim is None:
+            raise ShieldError(
+                "A hostile episode broke the barrier, so no file was written. Some outcome is rarer than "
+                "barrier.rarest, or depends on more than the observation. Lower barrier.rarest, and train again."
+            )
+        return claim.model_copy(update={"tuning_episodes": 0})
+
+    def starts_admitted(self, guard: Shield) -> float:
+        return share_of_starts_admitted(self._plant, guard, stream(self._seed, Purpose.DESCRIBE, 0))
 
     def _tune(self, guard: Shield, rung: int) -> bool:
         def close_call(outcome: Outcome) -> bool:

@@ -1,6 +1,6 @@
 """What a learner hands to export, and the decisions that it makes while still in training."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from shield.arrays import Array, Rng
 from shield.decision import Decisions, Reason
 from shield.sim.plant import Plant
+from shield.trainers.backup import FLOOR
 from shield.trainers.graph_builder import GraphBuilder
 
 # The fallback takes the action with the highest value + OUTLOOK_WEIGHT * outlook...
@@ -16,10 +17,16 @@ OUTLOOK_WEIGHT = 0.3
 PASSING_BONUS = 8.0
 
 
-class Critic(Protocol):
+Allows = Callable[[Array], Array] | None
+"""A barrier's word, if there is one: observations [B, n] -> [B, actions]."""
+
+
+class Estimator(Protocol):
     def estimate(self, observations: Array) -> Array:
         """Value and outlook, [B, actions, 2], at observations [B, n] inside the region."""
 
+
+class Critic(Estimator, Protocol):
     def add_to(self, graph: GraphBuilder, observations: str) -> tuple[str, str]:
         """Add the same function to a graph, and name its values and scores, each [B, actions].
 
@@ -49,14 +56,31 @@ def fallback_estimates(estimates: Array, threshold: float) -> tuple[Array, Array
     return choice, estimates.reshape(-1, 2).take(np.arange(count) * actions + choice, axis=0)
 
 
+class Trimmed:
+    """Estimates on the plant as a barrier leaves it, where an action that it bars is as bad as can be."""
+
+    def __init__(self, critic: Critic, allows: Allows) -> None:
+        self._critic, self._allows = critic, allows
+
+    def estimate(self, observations: Array) -> Array:
+        return trim(self._critic.estimate(observations), self._allows(observations) if self._allows else None)
+
+
+def trim(estimates: Array, allowed: Array | None) -> Array:
+    return estimates if allowed is None else np.where(allowed[..., None], estimates, FLOOR)
+
+
 class CriticGuard:
     """The trainer's own decisions, for valid actions and finite observations."""
 
-    def __init__(self, critic: Critic, plant: Plant, threshold: float) -> None:
+    def __init__(self, critic: Estimator, plant: Plant, threshold: float) -> None:
         self.threshold = threshold
         self._critic, self._region, self._start = critic, plant.region, plant.actions.start
 
-    def filter_batch(self, observations: Array, actions: Array) -> Decisions:
+    def initial_memory(self, count: int) -> None:
+        return None
+
+    def filter_batch(self, observations: Array, actions: Array, memory: Array | None = None) -> Decisions:
         estimates = self._estimate(observations)
         choice, best = fallback_estimates(estimates, self.threshold)
         inside = self._region.contains(observations)
@@ -69,7 +93,7 @@ class CriticGuard:
         )
         return Decisions(np.where(passes, actions, self._start + choice), ~passes, value, reason)
 
-    def values(self, observations: Array) -> Array:
+    def values(self, observations: Array, memory: Array | None = None) -> Array:
         return np.where(self._region.contains(observations)[:, None], self._estimate(observations)[..., 0], -np.inf)
 
     def fallback(self, observations: Array) -> Array:

@@ -6,7 +6,7 @@ from shield.arrays import Array, Rng
 from shield.sim.hostile import HOSTILE, Hostile
 from shield.sim.plant import Ending, Episodes, Plant
 from shield.trainers.backup import FLOOR, Arrival, lambda_targets
-from shield.trainers.critic import Critic, CriticGuard, fallback_estimates
+from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
 from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
 from shield.trainers.exploration import wander
 from shield.trainers.margin import ScaledMargin
@@ -25,7 +25,8 @@ _DOUBT_WEIGHT = 0.01
 class EpisodeExperience:
     def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
         self._plant, self._critic, self._rng = plant, critic, rng
-        guard = CriticGuard(critic, plant, TRAINING_THRESHOLD)
+        self._trimmed = Trimmed(critic, margin.allows)
+        guard = CriticGuard(self._trimmed, plant, TRAINING_THRESHOLD)
         hostile = Hostile(tuple(HOSTILE), plant, guard, _EPISODES, rng)
         driver = rng.integers(3, size=_EPISODES)
 
@@ -45,7 +46,7 @@ class EpisodeExperience:
         paths = first + _EPISODES * np.arange(_PATH_STEPS)[:, None]
         actions = steps.action[paths] - plant.actions.start
 
-        choice, ahead = fallback_estimates(self._critic.estimate(self._reached[paths.ravel()]), TRAINING_THRESHOLD)
+        choice, ahead = fallback_estimates(self._trimmed.estimate(self._reached[paths.ravel()]), TRAINING_THRESHOLD)
         followed = choice.reshape(paths.shape) == np.roll(actions, -1, axis=0)
         goes_on = followed & (steps.outcome.ending[paths] == Ending.NONE)
         arrivals = Arrival(*(part[paths] for part in self._arrivals))

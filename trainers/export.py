@@ -9,8 +9,9 @@ import numpy as np
 
 from shield.errors import ShieldError
 from shield.files import write_atomically
-from shield.manifest import Manifest
+from shield.manifest import BarrierClaim, Manifest, MemoryColumn
 from shield.runtime import Shield
+from shield.sim.config import Config
 from shield.sim.config_file import change_config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
@@ -19,10 +20,10 @@ from shield.trainers.calibration import THRESHOLDS, Calibration
 from shield.trainers.critic import Critic, CriticGuard
 from shield.trainers.emergency import longest_surviving_action, named_action
 from shield.trainers.graph import shield_file
-from shield.trainers.run_folder import RunFolder, code_digests
+from shield.trainers.run_folder import BARRIER, VALUE, RunFolder, code_digests
 from shield.trainers.training import Trainee
 
-_SETTABLE = ("claim", "emergency_action")
+_SETTABLE = ("claim", "emergency_action", "barrier.allow_empty")
 
 
 def export(
@@ -37,43 +38,81 @@ def export(
     _check_destination(out, overwrite)
     trainee = open_run(run_path, code, report)
     for setting in settings:
-        if setting.partition("=")[0].strip().split(".")[0] not in _SETTABLE:
-            raise ShieldError(f"--set {setting}: only claim.* and emergency_action can change after training.")
-    config, plant, seed = change_config(trainee.run.config, settings), trainee.plant, trainee.run.seed
-    critic = trainee.learner.critic()
+        if not setting.strip().startswith(_SETTABLE):
+            raise ShieldError(f"--set {setting}: only {', '.join(_SETTABLE)} can change after training.")
+    data = _calibrated_file(trainee, change_config(trainee.run.config, settings), report)
+    _check_destination(out, overwrite)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, data)
+    return Shield.load(out)
+
+
+def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], None]) -> bytes:
+    plant, seed, barrier = trainee.plant, trainee.run.seed, trainee.barrier
+    critic = trainee.learner.critic() if trainee.learner else None
+    budget = config.barrier.budget
+    given = config.emergency_action
     draft = Manifest(
         observations=plant.region.observations,
         actions=plant.actions,
         declared_bounds=plant.system.declared_bounds,
         altering_wrappers=plant.system.altering_wrappers,
         dt=plant.system.dt,
-        threshold=THRESHOLDS[0],
-        emergency_action=plant.actions.start,
+        threshold=THRESHOLDS[0] if critic else 0.0,
+        emergency_action=plant.actions.start if given is None else named_action(given, plant.actions),
         claim=None,
+        barrier=barrier.claim if barrier else None,
+        memory=[MemoryColumn(name="budget", start=budget)] if budget else [],
         seed=seed,
         config=config.model_dump(mode="json"),
     )
 
     def build(**changes: object) -> bytes:
-        return shield_file(critic, draft.model_copy(update=changes))
+        return shield_file(critic, barrier, draft.model_copy(update=changes))
+
+    calibration = Calibration(plant, trainee.margin, config.claim, seed, report)
+    if trainee.run.barrier == "table":
+        plant.system.step_by_table()
+    if barrier is not None:
+        alone = Shield(shield_file(None, barrier, draft.model_copy(update={"threshold": 0.0})))
+        if calibration.starts_admitted(alone) < config.claim.min_admitted:
+            if not config.barrier.allow_empty:
+                raise ShieldError(_why_empty(barrier.claim))
+            return build(admits_no_start=True)
 
     # Chosen first, so that the graph that is measured is the graph that is written.
-    emergency = plant.actions.start
-    if config.emergency_action is not None:
-        emergency = named_action(config.emergency_action, plant.actions)
-    else:
+    if given is None:
         # If nothing is admitted, calibration explains that better.
         with suppress(NothingAdmitted):
-            emergency = longest_surviving_action(plant, Shield(build()), config.claim.horizon, seed)
-    calibration = Calibration(plant, trainee.margin, config.claim, seed, report)
-    threshold, claim = calibration.run(lambda value: Shield(build(threshold=value, emergency_action=emergency)))
+            chosen = longest_surviving_action(plant, Shield(build()), config.claim.horizon, seed)
+            draft = draft.model_copy(update={"emergency_action": chosen})
+    if critic is None:
+        data = build(claim=calibration.measure_barrier(Shield(build())))
+    else:
+        threshold, claim = calibration.run(lambda value: Shield(build(threshold=value)))
+        data = build(threshold=threshold, claim=claim)
+    _check_agreement(Shield(data), critic, trainee)
+    return data
 
-    data = build(threshold=threshold, emergency_action=emergency, claim=claim)
-    _check_agreement(Shield(data), critic, plant)
-    _check_destination(out, overwrite)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, data)
-    return Shield.load(out)
+
+def _why_empty(barrier: BarrierClaim) -> str:
+    if barrier.pairs_unproven > barrier.pairs_allowed and barrier.grid is None:
+        cause = (
+            f"{barrier.pairs_unproven:,} pairs lack the {barrier.tries} tries that a pass takes, or lead to such. "
+            "If the run is unfinished, finish it with `shield train --resume`; else raise barrier.max_steps."
+        )
+    elif barrier.grid is not None:
+        cause = (
+            "Rounding to cells acts like noise, and can spread the barrier everywhere. Try another barrier.grid: "
+            "one step should carry the plant clear across a cell. Or state the hazard as a constraint."
+        )
+    else:
+        cause = "Whatever is done, damage is possible. A larger barrier.budget may open a route."
+    return (
+        f"Nothing is safe from the plant's starts, so no file was written: the barrier allows "
+        f"{barrier.pairs_allowed:,} of {barrier.pairs:,} pairs.\n{cause}\n"
+        "To write the file anyway, with no claim: --set barrier.allow_empty=true"
+    )
 
 
 def open_run(path: Path, code: Path | None = None, report: Callable[[str], None] = lambda line: None) -> Trainee:
@@ -82,11 +121,18 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
     run = folder.read()
     code = code or folder.code_folder(run)
     trainee = Trainee(run, Plant(run.config, code))
-    done, rounds = folder.restore(trainee.learner.restore), run.config.learner.rounds
-    if done == 0:
+    stages = []
+    if trainee.barrier_learner is not None:
+        done = folder.restore(trainee.barrier_learner.restore, BARRIER)
+        stages.append((done, trainee.barrier_learner.finished))
+    if trainee.learner is not None:
+        done = folder.restore(trainee.learner.restore, VALUE)
+        stages.append((done, done == run.config.learner.rounds))
+    if not all(done for done, _ in stages):
         raise ShieldError(f"{path} has no checkpoint yet. Finish it with `shield train ... --resume`.")
-    if done < rounds:
-        report(f"Note: this run stopped after {done} of {rounds} rounds; `shield train --resume` finishes it.")
+    if not all(finished for _, finished in stages):
+        report("Note: this run is unfinished; `shield train --resume` finishes it.")
+    trainee.settle_barrier()
     if code_digests(run.config, code) != run.code_digests:
         report("Note: the plant's code changed after training. The claim is measured on the code as it is now.")
     return trainee
@@ -102,8 +148,11 @@ def _check_destination(out: Path, overwrite: bool) -> None:
         raise ShieldError(f"Cannot write {out}: {parent} is not a folder that can be written to.")
 
 
-def _check_agreement(guard: Shield, critic: Critic, plant: Plant) -> None:
-    points = plant.region.sample(10_000, stream(guard.manifest.seed, Purpose.DESCRIBE, 3)).astype(np.float32)
-    learned = CriticGuard(critic, plant, guard.threshold).values(points.astype(float))
+def _check_agreement(guard: Shield, critic: Critic | None, trainee: Trainee) -> None:
+    plant, rng = trainee.plant, stream(guard.manifest.seed, Purpose.DESCRIBE, 3)
+    points = plant.region.sample(10_000, rng).astype(np.float32).astype(float)
+    learned = CriticGuard(critic, plant, guard.threshold).values(points) if critic else np.zeros(())
+    if trainee.barrier is not None:
+        learned = np.where(trainee.barrier.allows(points), learned, -np.inf)
     if not np.allclose(guard.values(points), learned, rtol=0, atol=1e-3):
         raise ShieldError("The exported graph does not give the learner's values, so no file was written.")

@@ -19,8 +19,8 @@ class GraphBuilder:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
-    def constant(self, values: ArrayLike, dtype: type[np.generic] = np.float32) -> str:
-        name = f"constant_{len(self._constants)}"
+    def constant(self, values: ArrayLike, dtype: type[np.generic] = np.float32, name: str | None = None) -> str:
+        name = name or f"constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(values, dtype=dtype), name))
         return name
 
@@ -36,6 +36,19 @@ class GraphBuilder:
     def linear(self, source: str, layer: Array) -> str:
         """`layer` holds the weights, with the biases as its last row."""
         return self("Gemm", source, self.constant(layer[:-1]), self.constant(layer[-1]))
+
+    def grid_position(self, source: str, low: ArrayLike, spacing: ArrayLike, periods: Array) -> str:
+        """In units of `spacing` from `low`, and wrapped along the axes whose period is not 0."""
+        position = self("Div", self("Sub", source, self.constant(low)), self.constant(spacing))
+        if not periods.any():
+            return position
+        turns = self("Floor", self("Div", position, self.constant(np.maximum(periods, 1))))
+        return self("Sub", position, self("Mul", turns, self.constant(periods)))
+
+    def clipped_index(self, position: str, last: Array) -> str:
+        # Clipped as integers: NaN becomes an arbitrary one, and an index out of range would fail the batch.
+        index = self("Cast", position, to=onnx.TensorProto.INT64)
+        return self("Min", self("Max", index, self.integers(0)), self.integers(last))
 
     def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         graph = helper.make_graph(self._nodes, "shield", inputs, outputs, self._constants)

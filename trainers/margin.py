@@ -7,6 +7,7 @@ import numpy as np
 from shield.arrays import Array
 from shield.sim.plant import Ending, Outcome, Plant
 from shield.trainers.backup import CEILING, FLOOR, Arrival
+from shield.trainers.critic import Allows
 from shield.trainers.survey import Survey
 
 _KNEE = 0.2
@@ -28,6 +29,8 @@ class ScaledMargin:
         self._low = np.where(survey.low_walls, low, -np.inf)[:, None]
         self._high = np.where(survey.high_walls, high, np.inf)[:, None]
         self._scales = np.array(survey.margin_scales)[:, None]
+        self.allows: Allows = None
+        """With a barrier, the value is that of a fallback which keeps to what the barrier allows."""
         self.learned_distance: Callable[[Array], Array] | None = None
         """Observations [B, n] -> [B, 1]. If set, it stands in for the margin function."""
 

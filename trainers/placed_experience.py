@@ -7,7 +7,7 @@ from shield.sim.hostile import HOSTILE, Hostile
 from shield.sim.plant import Ending, Episodes, Plant
 from shield.sim.starts import NothingAdmitted, admitted_points, toward_edge
 from shield.trainers.backup import Arrival, lambda_targets
-from shield.trainers.critic import Critic, CriticGuard, fallback_estimates
+from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
 from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
 from shield.trainers.exploration import every_action, in_batches, try_every_action, wander
 from shield.trainers.margin import ScaledMargin
@@ -24,12 +24,13 @@ class PlacedExperience:
 
     def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
         self._plant, self._margin, self._critic, self._rng = plant, margin, critic, rng
+        self._trimmed = Trimmed(critic, margin.allows)
         self._steps = self._path_steps()
         # An environment steps one state at a time, so it gets fewer paths. So does a plant with long ones.
         pairs = int((2048 if plant.system.has_resets else 8192) * (_LEAST_STEPS / self._steps) ** 0.5)
         self._quarter = max(pairs // plant.actions.count, pairs // 4) // 4
         self._mistakes = self._anywhere(self._quarter)
-        guard = CriticGuard(critic, plant, TRAINING_THRESHOLD)
+        guard = CriticGuard(self._trimmed, plant, TRAINING_THRESHOLD)
         try:
             inside = admitted_points(plant, guard, 8 * self._quarter, rng)
         except NothingAdmitted:
@@ -94,7 +95,7 @@ class PlacedExperience:
             reached, arrival = self._margin.arrival(outcome)
             for record, part in zip(arrivals, arrival, strict=True):
                 record[t, rows] = part
-            choice, ahead[t, rows] = fallback_estimates(self._critic.estimate(reached), TRAINING_THRESHOLD)
+            choice, ahead[t, rows] = fallback_estimates(self._trimmed.estimate(reached), TRAINING_THRESHOLD)
             goes_on[t, rows] = running = outcome.ending == Ending.NONE
             rows, actions = rows[running], self._plant.actions.start + choice[running]
             if not len(rows):

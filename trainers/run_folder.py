@@ -1,14 +1,14 @@
-"""A training run on disk: run.json, written once, and checkpoint.npz, replaced after each round."""
+"""A training run on disk: run.json, written once, and a checkpoint for each learner, replaced after each round."""
 
 import hashlib
 import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import filelock
 import numpy as np
@@ -18,12 +18,16 @@ from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.files import read_limited, write_atomically
 from shield.sim.config import Config
+from shield.sim.plant import Plant
+from shield.sim.seeds import Purpose, stream
 from shield.sim.user_code import file_of, is_reference
 from shield.spaces import Record
-from shield.trainers.survey import Survey
+from shield.trainers.emergency import named_action
+from shield.trainers.survey import Survey, survey_plant
 
 FORMAT_VERSION = 1
-_RECORD, _CHECKPOINT, _LOCK = "run.json", "checkpoint.npz", ".lock"
+_RECORD, _LOCK = "run.json", ".lock"
+VALUE, BARRIER = "checkpoint.npz", "barrier.npz"
 
 
 class Run(Record):
@@ -31,7 +35,8 @@ class Run(Record):
     config: Config
     settings: list[str]
     seed: int
-    learner: Literal["deep", "tabular"]
+    learner: Literal["deep", "tabular"] | None
+    barrier: Literal["table", "model", "episodes"] | None = None
     survey: Survey
     code_folders: list[str]
     """Where the config's code is: from the run, for a project that moved whole; then in full."""
@@ -43,6 +48,25 @@ def code_digests(config: Config, folder: Path) -> dict[str, str]:
     return {name: hashlib.sha256(file_of(name, folder).read_bytes()).hexdigest() for name in references}
 
 
+def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barrier: Any) -> Run:
+    """Check the plant, and settle all that a run needs before it begins. `barrier` is its source, if any."""
+    config, kind = plant.config, plant.config.learner.kind
+    if config.emergency_action is not None:
+        named_action(config.emergency_action, plant.actions)
+    if kind == "auto":
+        kind = "tabular" if plant.region.discrete or config.learner.grid else "deep"
+    return Run(
+        config=config,
+        settings=list(settings),
+        seed=seed,
+        learner=kind if config.has_value() else None,
+        barrier=barrier,
+        survey=survey_plant(plant, stream(seed, Purpose.SURVEY)),
+        code_folders=[],
+        code_digests=code_digests(config, code),
+    )
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,11 +74,17 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / _RECORD).exists()
 
-    def is_vacant(self) -> bool:
-        """Missing or empty, but for what a run that was killed at its start leaves behind."""
-        if not self.path.is_dir():
-            return not self.path.exists()
-        return all(entry.name == _LOCK or entry.match(".*.partial") for entry in self.path.iterdir())
+    def check_free(self, overwrite: bool) -> None:
+        if self.exists() and not overwrite:
+            raise ShieldError(
+                f"{self.path} already holds a run. Continue it with --resume, replace it with --overwrite, "
+                "or choose another --out."
+            )
+        if self.exists() or not self.path.exists():
+            return
+        # A run that was killed at its start leaves these behind.
+        if not self.path.is_dir() or not all(e.name == _LOCK or e.match(".*.partial") for e in self.path.iterdir()):
+            raise ShieldError(f"{self.path} already exists and is not a run. Choose a new or empty folder.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -67,10 +97,6 @@ class RunFolder:
         with lock:
             yield
 
-    def ways_to(self, folder: Path) -> list[str]:
-        same_drive = folder.anchor == self.path.resolve().anchor
-        return [os.path.relpath(folder, self.path.resolve())] * same_drive + [str(folder)]
-
     def code_folder(self, run: Run) -> Path:
         files = [reference.rpartition(":")[0] for reference in run.code_digests]
         for folder in ((self.path / way).resolve() for way in run.code_folders):
@@ -81,10 +107,16 @@ class RunFolder:
             "Say which folder holds it now, with --code."
         )
 
-    def begin(self, run: Run) -> None:
+    def begin(self, run: Run, code: Path, overwrite: bool) -> None:
+        """Call with the lock held. Another process may have taken the folder since it was last checked."""
+        self.check_free(overwrite)
+        here = self.path.resolve()
+        ways = [os.path.relpath(code, here), str(code)] if code.anchor == here.anchor else [str(code)]
+        record = run.model_copy(update={"code_folders": ways if run.code_digests else ["."]})
         # In this order, no crash can leave an old checkpoint beside a new record.
-        (self.path / _CHECKPOINT).unlink(missing_ok=True)
-        write_atomically(self.path / _RECORD, run.model_dump_json(indent=1).encode())
+        for checkpoint in (VALUE, BARRIER):
+            (self.path / checkpoint).unlink(missing_ok=True)
+        write_atomically(self.path / _RECORD, record.model_dump_json(indent=1).encode())
 
     def read(self) -> Run:
         if not self.exists():
@@ -101,14 +133,14 @@ class RunFolder:
             "reads. Upgrade controller-shield."
         )
 
-    def save_checkpoint(self, rounds_done: int, state: dict[str, Array]) -> None:
+    def save_checkpoint(self, rounds_done: int, state: dict[str, Array], name: str) -> None:
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, rounds_done=rounds_done, **state)
-        write_atomically(self.path / _CHECKPOINT, buffer.getvalue())
+        write_atomically(self.path / name, buffer.getvalue())
 
-    def restore(self, restore: Callable[[dict[str, Array]], None]) -> int:
+    def restore(self, restore: Callable[[dict[str, Array]], None], name: str) -> int:
         """Hand the last checkpoint, if any, to `restore`, and return the number of rounds done."""
-        path = self.path / _CHECKPOINT
+        path = self.path / name
         if not path.exists():
             return 0
         try:

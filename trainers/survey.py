@@ -23,10 +23,11 @@ class Survey(Record):
 
 
 def survey_plant(plant: Plant, rng: Rng) -> Survey:
-    if plant.system.has_resets:
+    if plant.region.discrete:
+        states = plant.region.sample(_SAMPLES, rng)
+    elif plant.system.has_resets:
         states = visit(plant, rng)
-        if not plant.region.discrete:
-            plant = plant.within(find_region(plant, states))
+        plant = plant.within(find_region(plant, states))
     low, high = plant.allowed_box()
     if not plant.region.discrete and (low >= high).any():
         name = plant.system.names[int(np.argmax(low >= high))]
@@ -42,6 +43,9 @@ def survey_plant(plant: Plant, rng: Rng) -> Survey:
     ):
         raise ShieldError("starts: no state in this box meets the constraints.")
 
+    if plant.config.damage is not None:
+        # So that a fault in the damage function shows now.
+        Episodes(plant, 7, rng.spawn(1)[0]).step(np.arange(7), np.resize(plant.actions.numbers(), 7))
     if plant.system.placeable:
         _check_steps(plant, allowed[:_TRIALS], rng)
         low_walls, high_walls = _crossed_sides(plant, allowed[:_TRIALS], rng)

@@ -44,14 +44,10 @@ class Table:
 
     def add_to(self, graph: GraphBuilder, observations: str) -> tuple[str, str]:
         g, grid, region = graph, self._grid, self._grid.region
-        position = g("Div", g("Sub", observations, g.constant(region.low)), g.constant(grid.spacing))
-        if len(region.periodic):
-            period = np.where(region.observations.periodic, grid.shape - 1, 0)
-            turns = g("Floor", g("Div", position, g.constant(np.maximum(period, 1))))
-            position = g("Sub", position, g("Mul", turns, g.constant(period)))
-        # Clipped as integers: NaN becomes an arbitrary one, and an index out of range would fail the batch.
-        cell = g("Cast", position, to=TensorProto.INT64)
-        cell = g("Min", g("Max", cell, g.integers(0)), g.integers(grid.last_cell))
+        position = g.grid_position(
+            observations, region.low, grid.spacing, (grid.shape - 1) * region.observations.periodic
+        )
+        cell = g.clipped_index(position, grid.last_cell)
         middle = g.integers([1])
         first = g("ReduceSum", g("Mul", cell, g.integers(grid.strides)), middle)
         nodes = g("Add", first, g.integers(grid.corners @ grid.strides))

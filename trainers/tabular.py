@@ -14,7 +14,7 @@ from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.plant import Episodes, Outcome, Plant
 from shield.trainers.backup import CEILING, FLOOR, Arrival, annealed_gamma, one_step_targets
-from shield.trainers.critic import fallback_estimates
+from shield.trainers.critic import fallback_estimates, trim
 from shield.trainers.experience import TRAINING_THRESHOLD
 from shield.trainers.exploration import try_every_action, wander
 from shield.trainers.margin import ScaledMargin
@@ -109,11 +109,12 @@ class TabularLearner:
         arrival = Arrival(margin, overshoot, final > 0)
         nodes, weights = self._grid.locate(self._transitions[:, 4:])
         shares, tried, held = self._counts / tries[pairs], tries > 0, np.flatnonzero(unsafe)
+        allowed = self._margin.allows(self._grid.nodes()) if self._margin.allows else None
         estimates = estimates.copy()
         by_pair = estimates.reshape(-1, 2)
         by_pair[held] = FLOOR
         for _ in range(_SWEEPS_PER_ROUND):
-            best = fallback_estimates(estimates, TRAINING_THRESHOLD)[1]
+            best = fallback_estimates(trim(estimates, allowed), TRAINING_THRESHOLD)[1]
             ahead = np.stack([np.einsum("tc,tc->t", head.take(nodes), weights) for head in best.T], axis=1)
             for head, targets in enumerate(one_step_targets(arrival, ahead, gamma).T):
                 np.copyto(by_pair[:, head], np.bincount(pairs, shares * targets, len(tries)), where=tried)

@@ -1,8 +1,9 @@
 """Training a config into a run folder, and opening a run again."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from shield.errors import ShieldError
 from shield.sim.config import Config
@@ -10,22 +11,56 @@ from shield.sim.config_file import load_config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.trainers.critic import Learner
-from shield.trainers.emergency import named_action
 from shield.trainers.margin import ScaledMargin
-from shield.trainers.run_folder import Run, RunFolder, code_digests
-from shield.trainers.survey import survey_plant
+from shield.trainers.run_folder import BARRIER, VALUE, Run, RunFolder, code_digests, plan_run
 from shield.trainers.tabular import TabularLearner
+
+if TYPE_CHECKING:
+    from shield.trainers.barrier.finished import FinishedBarrier
+
+Progress = Callable[[float], None]
 
 
 class Trainee:
-    """A run's plant and learner, ready to train or to export."""
+    """A run's plant and learners, ready to train or to export. The barrier comes first, as the value builds on it."""
 
     def __init__(self, run: Run, plant: Plant) -> None:
         self.run = run
         self.plant = plant.within(run.survey.observations)
         self.margin = ScaledMargin(self.plant, run.survey)
-        rng = stream(run.seed, Purpose.TRAIN, 0)
-        self.learner = _learner_class(run.learner)(self.plant, self.margin, run.config.learner, rng)
+        self.learner = self.barrier_learner = None
+        self.barrier: FinishedBarrier | None = None
+        if run.barrier is not None:
+            # Imported late, because numba is slow to load.
+            from shield.trainers.barrier.learner import BarrierLearner
+
+            self.barrier_learner = BarrierLearner(self.plant, run.barrier)
+        if run.learner is not None:
+            rng = stream(run.seed, Purpose.TRAIN, 0)
+            self.learner = _learner_class(run.learner)(self.plant, self.margin, run.config.learner, rng)
+
+    def settle_barrier(self) -> None:
+        if self.barrier_learner is not None:
+            self.barrier = self.barrier_learner.result()
+            self.margin.allows = self.barrier.allows
+
+    def train(self, folder: RunFolder, progress: Progress) -> None:
+        """Go on from the folder's checkpoints to the end."""
+        seed, rounds = self.run.seed, self.run.config.learner.rounds
+        barrier_share = 0.0 if self.barrier_learner is None else 1.0 if self.learner is None else 0.2
+        if self.barrier_learner is not None:
+            index = folder.restore(self.barrier_learner.restore, BARRIER)
+            while not self.barrier_learner.finished:
+                for done in self.barrier_learner.train_round(stream(seed, Purpose.BARRIER, index)):
+                    progress(barrier_share * done)
+                index += 1
+                folder.save_checkpoint(index, self.barrier_learner.state(), BARRIER)
+        if self.learner is not None:
+            self.settle_barrier()
+            for index in range(folder.restore(self.learner.restore, VALUE), rounds):
+                for done in chain([0], self.learner.train_round(index, stream(seed, Purpose.TRAIN, index + 1))):
+                    progress(barrier_share + (1 - barrier_share) * (index + done) / rounds)
+                folder.save_checkpoint(index + 1, self.learner.state(), VALUE)
 
 
 def train(
@@ -35,11 +70,13 @@ def train(
     settings: Sequence[str] = (),
     resume: bool = False,
     overwrite: bool = False,
-    progress: Callable[[float], None] = lambda done: None,
-) -> Run:
+    progress: Progress = lambda done: None,
+) -> None:
     """Train to the end. A run that is interrupted and resumed ends exactly as one that was not."""
+    if resume and overwrite:
+        raise ShieldError("Give --resume or --overwrite, not both.")
     folder = RunFolder(out)
-    _check_destination(folder, resume, overwrite)
+    folder.check_free(overwrite or resume)
     earlier = folder.read() if resume and folder.exists() else None
     settings = [*(earlier.settings if earlier else []), *settings]
     config, code = load_config(config_name, settings)
@@ -47,36 +84,25 @@ def train(
     if earlier is not None:
         _check_same(earlier, config, code, seed)
     # All checks come before the first write, so that a mistake leaves nothing behind.
-    run = earlier or Run(
-        config=config,
-        settings=settings,
-        seed=seed or 0,
-        learner=_learner_kind(plant),
-        survey=survey_plant(plant, stream(seed or 0, Purpose.SURVEY)),
-        code_folders=folder.ways_to(code) if config.code() else ["."],
-        code_digests=code_digests(config, code),
-    )
-    if config.emergency_action is not None:
-        named_action(config.emergency_action, plant.actions)
-    learner, rounds = Trainee(run, plant).learner, config.learner.rounds
+    trainee = Trainee(earlier or plan_run(plant, code, settings, seed or 0, _barrier_source(plant)), plant)
     with folder.locked():
         if earlier is None:
-            # Again, since another process may have taken the folder meanwhile.
-            _check_destination(folder, resume=False, overwrite=overwrite)
-            folder.begin(run)
-        for index in range(folder.restore(learner.restore), rounds):
-            progress(index / rounds)
-            for done in learner.train_round(index, stream(run.seed, Purpose.TRAIN, index + 1)):
-                progress((index + done) / rounds)
-            folder.save_checkpoint(index + 1, learner.state())
-    return run
+            folder.begin(trainee.run, code, overwrite)
+        trainee.train(folder, progress)
 
 
-def _learner_kind(plant: Plant) -> Any:
-    kind = plant.config.learner.kind
-    if kind != "auto":
-        return kind
-    return "tabular" if plant.region.discrete or plant.config.learner.grid else "deep"
+def _barrier_source(plant: Plant) -> str | None:
+    if plant.config.damage is None:
+        return None
+    asked, system = plant.config.barrier.source, plant.system
+    if asked in ("auto", "table") and system.table is not None:
+        return "table"
+    if asked in ("auto", "model") and system.placeable:
+        return "model"
+    if asked in ("auto", "episodes"):
+        return "episodes"
+    lacks = "no table P that matches its steps" if asked == "table" else "no way to be put in any state"
+    raise ShieldError(f"barrier.source: this plant has {lacks}. Use auto.")
 
 
 def _learner_class(kind: str) -> Callable[..., Learner]:
@@ -86,18 +112,6 @@ def _learner_class(kind: str) -> Callable[..., Learner]:
     from shield.trainers.deep import DeepLearner
 
     return DeepLearner
-
-
-def _check_destination(folder: RunFolder, resume: bool, overwrite: bool) -> None:
-    if resume and overwrite:
-        raise ShieldError("Give --resume or --overwrite, not both.")
-    if folder.exists() and not (resume or overwrite):
-        raise ShieldError(
-            f"{folder.path} already holds a run. Continue it with --resume, replace it with --overwrite, "
-            "or choose another --out."
-        )
-    if not folder.exists() and not folder.is_vacant():
-        raise ShieldError(f"{folder.path} already exists and is not a run. Choose a new or empty folder.")
 
 
 def _check_same(earlier: Run, config: Config, code: Path, seed: int | None) -> None:

@@ -11,12 +11,13 @@ from typing import Annotated
 import typer
 
 from shield.cli import text
+from shield.cli.barrier_text import draw_barrier
 from shield.cli.progress import progress
 from shield.errors import ShieldError, missing_extra
 from shield.runtime import Shield
 
 REFUTED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-_FROM_EXTRAS = {"filelock", "gymnasium", "onnx", "ruamel", "torch"}
+_FROM_EXTRAS = {"filelock", "gymnasium", "numba", "onnx", "ruamel", "torch"}
 
 app = typer.Typer(
     help="Train, export and evaluate a safety filter for a controller that you cannot fully trust.",
@@ -103,8 +104,11 @@ def evaluate(
 def inspect(file: File, as_json: Json = False) -> None:
     """Show what a shield file reads, answers and claims."""
     with _plain_errors("sim"):
-        manifest = Shield.load(file).manifest
-    _say(manifest.model_dump_json(indent=2, ensure_ascii=True) if as_json else text.describe_manifest(manifest))
+        guard = Shield.load(file)
+    if as_json:
+        _say(guard.manifest.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        _say(text.describe_manifest(guard.manifest) + draw_barrier(guard))
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import textwrap
 from typing import TYPE_CHECKING
 
+from shield.cli.barrier_text import describe_barrier
 from shield.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ def printable(text: str) -> str:
 
 
 def describe_claim(manifest: Manifest) -> str:
-    claim = manifest.claim
-    assert claim is not None
+    claim, barrier = manifest.claim, manifest.barrier
+    if claim is None:
+        return _rows(("Claim", "None. This file admits no start: from there, damage cannot be ruled out."))
     duration = "" if manifest.dt is None else f" ({claim.horizon * manifest.dt:,.6g} s)"
     measured = f"{claim.failures} of {claim.episodes:,} fresh episodes failed, in {claim.steps:,} steps"
     for count, ending in (
@@ -28,6 +30,7 @@ def describe_claim(manifest: Manifest) -> str:
         measured += f"; {count:,} {ending}" if count else ""
     action = manifest.emergency_action
     return _rows(
+        *([] if barrier is None else [("Barrier", describe_barrier(barrier))]),
         ("Claim", f"At most 1 in {1 / claim.failure_rate:,.7g} episodes of {claim.horizon:,} steps{duration} "
          f"fails, with {100 * claim.confidence:.6g}% confidence."),
         ("Measured", f"{measured}. Exact bound {claim.upper_bound:.3g}, at attempt {claim.attempt}."),
@@ -52,7 +55,9 @@ def describe_manifest(manifest: Manifest) -> str:
     system = config.get("system", {})
     constraints = [_limits(name, *pair) for name, pair in config.get("constraints", {}).items()]
     constraints += [f"{config['margin']} >= 0"] if config.get("margin") else []
-    if system.get("env") and config.get("safe_ending") is not True:
+    if manifest.barrier is not None:
+        constraints.append(f"damage by {config.get('damage')}")
+    elif system.get("env") and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
     actions = zip(manifest.actions.numbers(), manifest.actions.names, strict=True)
     plant = _rows(
@@ -71,6 +76,7 @@ def describe_evaluation(result: "Evaluation") -> str:
         return [
             f"{run.failures:,} of {run.episodes:,}",
             f"{_percent(run.interval[0])} to {_percent(run.interval[1])}",
+            f"{run.damages:,}",
             f"{run.left_region:,}",
             f"{run.overridden_share:.2%}",
             f"{run.mean_return:,.1f}",
@@ -79,6 +85,7 @@ def describe_evaluation(result: "Evaluation") -> str:
     labels = [
         "Failures",
         f"{100 * result.confidence:.6g}% interval",
+        "Damages",
         "Left the region",
         "Steps overridden",
         "Mean return",
@@ -102,7 +109,11 @@ def describe_evaluation(result: "Evaluation") -> str:
         ),
         ("Claim", f"REFUTED: it says that {claimed}" if result.claim_refuted else f"Not refuted ({claimed})"),
     )
-    body = "\n".join(f"{label:<{_LABEL_WIDTH}}{first:<24}{second}" for label, first, second in table)
+    body = "\n".join(
+        f"{label:<{_LABEL_WIDTH}}{first:<24}{second}"
+        for label, first, second in table
+        if label != "Damages" or result.unshielded.damages or result.shielded.damages
+    )
     title = f"Controller {result.controller}, episodes of {result.horizon:,} steps, seed {result.seed}"
     return f"{title}\n\n{body}\n\n{footer}"
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
+from shield.damage import DamageRule
 from shield.errors import suggest
 from shield.sim.builtin import BUILTINS
 from shield.sim.user_code import is_reference
@@ -14,6 +15,7 @@ from shield.spaces import Record
 
 MAX_OBSERVATIONS = 256
 MAX_ACTIONS = 64
+MAX_BUDGET = 100
 
 
 class KeyProblem(ValueError):
@@ -188,14 +190,37 @@ class ClaimConfig(Section):
     min_admitted: Annotated[Number, Field(gt=0, le=1)] = 0.01
 
 
+class BarrierConfig(Section):
+    source: Literal["auto", "table", "model", "episodes"] = "auto"
+    budget: Annotated[Count, Field(ge=0, le=MAX_BUDGET)] = 0
+    rarest: Annotated[Number, Field(ge=1e-6, le=1)] = 0.05
+    risk: Annotated[Number, Field(ge=1e-100, lt=1)] = 1e-6
+    grid: list[Annotated[Count, Field(ge=1)]] | None = None
+    max_steps: Annotated[Count, Field(ge=1)] = 5_000_000
+    allow_empty: StrictBool = False
+
+
+class DamageSection(DamageRule, Section):
+    pass
+
+
+def _damage(value: Any) -> Any:
+    """Decided here, so that an error speaks of the form that was meant and not of both."""
+    if isinstance(value, str):
+        return _reference(value)
+    return DamageRule(**dict(DamageSection.model_validate(value)))
+
+
 class Config(Section):
     system: SystemConfig
     constraints: dict[Name, Limits] = Field(default_factory=dict)
     margin: Reference | None = None
     safe_ending: Annotated[StrictBool | str, AfterValidator(_flag_or_reference)] = False
+    damage: Annotated[str | DamageRule, BeforeValidator(_damage)] | None = None
     starts: dict[Name, Interval] = Field(default_factory=dict)
     emergency_action: Name | None = None
     learner: LearnerConfig = LearnerConfig()
+    barrier: BarrierConfig = BarrierConfig()
     claim: ClaimConfig = ClaimConfig()
 
     @model_validator(mode="before")
@@ -212,9 +237,15 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.damage is None and self.barrier != BarrierConfig():
+            raise KeyProblem("A barrier is learned from `damage`, which is missing.", "barrier")
+        if self.damage is not None and self.safe_ending:
+            raise KeyProblem("`damage` already judges each ending. Remove this.", "safe_ending")
         if self.system.env is None:
-            if not self.constraints and self.margin is None:
-                raise KeyProblem("Give limits by name, or a margin function.", "constraints")
+            if not self.constraints and self.margin is None and self.damage is None:
+                raise KeyProblem("Give limits by name, or a margin function, or `damage`.", "constraints")
+            if isinstance(self.damage, DamageRule):
+                raise KeyProblem("A step function has no rewards or terminations. Give file.py:name.", "damage")
             if self.safe_ending:
                 raise KeyProblem("Only an env has endings of its own.", "safe_ending")
         elif self.starts:
@@ -245,10 +276,18 @@ class Config(Section):
                 name,
             )
 
+    def has_value(self) -> bool:
+        """With `damage` and no constraints, a shield is a barrier alone."""
+        return self.damage is None or bool(self.constraints) or self.margin is not None
+
     def code(self) -> list[str]:
         """The user's code that this config names. Gymnasium imports the part of an id before a colon."""
         env = self.system.env if ":" in (self.system.env or "") else None
-        return [name for name in (self.system.step, env, self.margin, self.safe_ending) if isinstance(name, str)]
+        return [
+            name
+            for name in (self.system.step, env, self.margin, self.safe_ending, self.damage)
+            if isinstance(name, str)
+        ]
 
 
 def _home_of(key: object) -> str | None:

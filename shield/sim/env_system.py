@@ -10,16 +10,19 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import shield.envs  # noqa: F401  (registers the shipped environments)
 from shield.arrays import Array, Rng
 from shield.environments import altering_wrappers, time_step
 from shield.errors import ShieldError, missing_extra
 from shield.sim.config import MAX_ACTIONS, MAX_OBSERVATIONS, SystemConfig
-from shield.sim.system import Step
+from shield.sim.system import Fleet, Step
+from shield.sim.transition_table import TableFleet, TransitionTable
 from shield.sim.user_code import blame, is_reference, load_callable
 from shield.spaces import Actions, DeclaredBounds
 
 Env = gymnasium.Env[Any, Any]
 _PLACEMENT_TRIALS = 1500
+_TABLE_TRIALS = 16, 300
 
 
 class EnvSystem:
@@ -34,17 +37,45 @@ class EnvSystem:
         self._envs = [self._make()]
         self._read_observation_space(self._envs[0].observation_space, config)
         self.actions = self._read_action_space(self._envs[0].action_space, config.actions)
+        self.tiles = self._read_tiles(self._envs[0].unwrapped) if self.kind == "discrete" else None
+        self._steps_by_table = False
         self.altering_wrappers = altering_wrappers(self._envs[0])
         self.dt = time_step(self._envs[0]) or config.dt
         if config.dt is not None and not np.isclose(config.dt, self.dt or 0, atol=0):
             raise ShieldError(f"system.dt is {config.dt:g}, but {config.env} steps by {self.dt:g} s.")
 
-    def fleet(self, count: int, rng: Rng) -> "_Envs":
+    def fleet(self, count: int, rng: Rng) -> Fleet:
         # Making an environment can be slow, so fleets take turns with the same ones.
         self._envs += [self._make() for _ in range(count - len(self._envs))]
         if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
             raise ShieldError(f"{self._id} returned the same environment twice. Make a new one at each call.")
-        return _Envs(self, self._envs[:count], rng)
+        real = _Envs(self, self._envs[:count], rng)
+        return TableFleet(self.table, real, count, rng) if self._steps_by_table and self.table else real
+
+    def step_by_table(self) -> None:
+        self._steps_by_table = self.table is not None
+
+    @cached_property
+    def table(self) -> TransitionTable | None:
+        """`unwrapped.P`, if it has every step of some random episodes. A wrapper may have made it untrue."""
+        listed = getattr(self._envs[0].unwrapped, "P", None)
+        if self.kind != "discrete" or not isinstance(listed, dict | list):
+            return None
+        numbers = self.actions.numbers()
+        table = TransitionTable(
+            listed, range(int(self.low[0]), int(self.high[0]) + 1), range(numbers[0], numbers[-1] + 1)
+        )
+        (count, steps), rng = _TABLE_TRIALS, np.random.default_rng(0)
+        fleet, rows = self.fleet(count, rng), np.arange(count)
+        states = fleet.reset(rows)
+        for _ in range(steps):
+            actions = rng.choice(numbers, count)
+            step = fleet.step(rows, actions)
+            if not table.lists(table.pairs(states, actions), step):
+                return None
+            states, over = step.observation, np.flatnonzero(step.terminated | step.truncated)
+            states[over] = fleet.reset(over)
+        return table
 
     @cached_property
     def placeable(self) -> bool:
@@ -117,6 +148,15 @@ class EnvSystem:
             )
         ranges = [config.state.get(name, (-np.inf, np.inf)) for name in self.names]
         self.low, self.high = np.array(ranges).T
+
+    def _read_tiles(self, env: Env) -> list[str] | None:
+        """From `desc` as in FrozenLake, or `shape` as in CliffWalking."""
+        states, shape = self.high[0] - self.low[0] + 1, getattr(env, "shape", None)
+        tiles = np.full(shape, ".") if isinstance(shape, tuple) and np.prod(shape) == states else None
+        tiles = getattr(env, "desc", tiles)
+        if not isinstance(tiles, np.ndarray) or tiles.ndim != 2 or tiles.size != states:
+            return None
+        return ["".join(row) for row in tiles.astype("U1")]
 
     def _read_action_space(self, space: gymnasium.Space[Any], names: list[str] | None) -> Actions:
         if not isinstance(space, spaces.Discrete) or not 2 <= space.n <= MAX_ACTIONS:

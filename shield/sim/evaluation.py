@@ -29,6 +29,7 @@ class Measured(Record):
     failure_rate: float
     interval: tuple[float, float]
     """Two-sided and exact, at the claim's confidence."""
+    damages: int
     left_region: int
     timeouts: int
     safe_endings: int
@@ -66,6 +67,10 @@ def plant_for(guard: Shield, given: tuple[Config, Path] | None = None) -> Plant:
         given = config, Path()
     plant = Plant(*given)
     manifest.check_fit(plant.region.observations.describe(), plant.actions.describe(), plant.system.dt)
+    if manifest.barrier is not None:
+        # Damage is judged by the budget that the file claims.
+        barrier = plant.config.barrier.model_copy(update={"budget": manifest.barrier.budget})
+        plant.config = plant.config.model_copy(update={"barrier": barrier})
     names, expected = plant.system.names, manifest.observations.names
     if names != expected and sorted(names) == sorted(expected):
         raise ShieldError(f"The config's state is in the order {names}, but this shield reads {expected}.")
@@ -82,7 +87,8 @@ def evaluate(
     progress: Callable[[float], None] = lambda done: None,
 ) -> Evaluation:
     claim = guard.manifest.claim
-    assert claim is not None
+    if claim is None:
+        raise ShieldError("This file admits no start, so it claims nothing and no episode can begin.")
     horizon, risk = horizon or claim.horizon, 1 - claim.confidence
     shielded, unshielded = Tally(), Tally()
     for batch, count in enumerate(batch_sizes(plant, episodes)):
@@ -127,6 +133,7 @@ def _measured(tally: Tally, risk: float) -> Measured:
         failures=tally.failures,
         failure_rate=tally.failures / tally.episodes,
         interval=(binomial.lower_bound(*counts), binomial.upper_bound(*counts)),
+        damages=tally.damages,
         left_region=tally.left_region,
         timeouts=len(tally.timeout_steps),
         safe_endings=tally.safe_endings,

@@ -19,6 +19,8 @@ from shield.spaces import Actions, DeclaredBounds
 class FunctionSystem:
     kind: Literal["box", "discrete"] = "box"
     declared_bounds: DeclaredBounds | None = None
+    tiles: list[str] | None = None
+    table = None
     placeable = True
     has_resets = False
     batch = 8192
@@ -43,6 +45,9 @@ class FunctionSystem:
 
     def fleet(self, count: int, rng: Rng) -> "_States":
         return _States(self, count, rng)
+
+    def step_by_table(self) -> None:
+        """There is no table."""
 
     def next_states(self, states: Array, actions: Array) -> Array:
         result = call_batched(self._function, self._who, states, actions)

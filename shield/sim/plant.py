@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from shield.arrays import Array, Rng
-from shield.errors import ShieldError
+from shield.damage import judge_steps
 from shield.sim.config import Config
 from shield.sim.constraints import Constraints
 from shield.sim.function_system import FunctionSystem
 from shield.sim.region import Region
 from shield.sim.system import Step, System
-from shield.sim.user_code import call_batched, load_callable
+from shield.sim.user_code import BATCH_HINT, blame, load_callable
 from shield.spaces import Observations
 
 # Stands for a side of the region that is not known yet.
@@ -35,6 +35,8 @@ class Outcome(NamedTuple):
     observation: Array
     reward: Array
     ending: Array
+    damage: Array
+    """Damage ends nothing by itself: only the count in an episode can be too high."""
     stopped: Array
     """The system itself cannot go on. After other endings, it could."""
 
@@ -55,8 +57,11 @@ class Plant:
                 periodic=[name in config.system.periodic for name in system.names],
             )
         )
-        judge = config.safe_ending
-        self._judge_ending = load_callable(judge, folder) if isinstance(judge, str) else None
+        self._judges = {
+            key: load_callable(given, folder) if isinstance(given, str) else given
+            for key, given in (("damage", config.damage), ("safe_ending", config.safe_ending))
+            if given is not None and not isinstance(given, bool)
+        }
 
     def within(self, observations: Observations) -> "Plant":
         """The same plant, with the region that was settled for training."""
@@ -72,15 +77,33 @@ class Plant:
         low[angles], high[angles] = limits.low[angles], limits.high[angles]
         return low, high
 
-    def ends_safely(self, before: Array, actions: Array, step: Step) -> Array:
-        """Which of the steps are terminations that the config declares safe."""
-        if self._judge_ending is None or not step.terminated.any():
-            return step.terminated & (self.config.safe_ending is True)
-        who = f"The safe_ending function {self.config.safe_ending}"
-        safe = call_batched(self._judge_ending, who, before, actions, step.reward, step.observation, step.terminated)
-        if safe.shape not in ((len(before),), (len(before), 1)) or not np.isin(safe, (0, 1)).all():
-            raise ShieldError(f"{who} must return one boolean for each of the {len(before)} rows.")
-        return step.terminated & (safe.ravel() == 1)
+    def judge(self, before: Array, actions: Array, step: Step) -> Outcome:
+        step = step._replace(observation=self.region.wrapped(step.observation))
+        ending = step.truncated.astype(np.int8)
+        ending[~self.region.contains(step.observation)] = Ending.LEFT_REGION
+        if step.terminated.any():
+            declared = self.config.safe_ending is True or self.config.damage is not None
+            safe = declared | self._ask("safe_ending", before, actions, step)
+            ending[step.terminated] = np.where(safe, Ending.SAFE, Ending.FAILURE)[step.terminated]
+        ending[~self.constraints.hold(step.observation)] = Ending.FAILURE
+        damage = self._ask("damage", before, actions, step)
+        return Outcome(step.observation, step.reward, ending, damage, step.terminated | step.truncated)
+
+    def _ask(self, key: str, before: Array, actions: Array, step: Step) -> Array:
+        if key not in self._judges:
+            return np.zeros(len(actions), dtype=bool)
+        who = f"The {key} function {getattr(self.config, key)}"
+        with blame(who, BATCH_HINT):
+            return judge_steps(
+                self._judges[key],
+                who,
+                self.region.discrete,
+                before,
+                actions,
+                step.reward,
+                step.observation,
+                step.terminated,
+            )
 
 
 class Episodes:
@@ -97,17 +120,9 @@ class Episodes:
         self.observations[rows] = self._plant.region.wrapped(self._fleet.reset(rows, starts))
 
     def step(self, rows: Array, actions: Array) -> Outcome:
-        plant = self._plant
-        step = self._fleet.step(rows, actions)
-        step = step._replace(observation=plant.region.wrapped(step.observation))
-        ending = step.truncated.astype(np.int8)
-        ending[~plant.region.contains(step.observation)] = Ending.LEFT_REGION
-        if step.terminated.any():
-            ending[step.terminated] = Ending.FAILURE
-            ending[plant.ends_safely(self.observations[rows], actions, step)] = Ending.SAFE
-        ending[~plant.constraints.hold(step.observation)] = Ending.FAILURE
-        self.observations[rows] = step.observation
-        return Outcome(step.observation, step.reward, ending, step.terminated | step.truncated)
+        outcome = self._plant.judge(self.observations.take(rows, axis=0), actions, self._fleet.step(rows, actions))
+        self.observations[rows] = outcome.observation
+        return outcome
 
 
 def _open_system(config: Config, folder: Path) -> System:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shield.arrays import Array
+from shield.damage import spend
 from shield.decision import Reason
 from shield.inputs import as_action_numbers
 from shield.sim.hostile import Guard
@@ -24,6 +25,7 @@ class Tally:
     total_return: float = 0.0
     safe_endings: int = 0
     left_region: int = 0
+    damages: int = 0
     failure_steps: list[int] = field(default_factory=list)
     """For each failed episode, the step that failed, from 1."""
     timeout_steps: list[int] = field(default_factory=list)
@@ -57,15 +59,18 @@ def roll_out(
 ) -> bool:
     """Add the episodes to `tally`. False if `give_up` stopped them.
 
-    An episode that leaves the region goes on, as a real plant would.
+    An episode that leaves the region goes on, as a real plant would. One that is over its damage budget fails.
     """
     rows = np.arange(len(episodes.observations))
     left = np.zeros(len(rows), dtype=bool)
+    damages = np.zeros(len(rows), dtype=int)
+    memory = guard.initial_memory(len(rows)) if guard else None
     tally.episodes += len(rows)
     for step in range(1, horizon + 1):
         actions = controller(rows, episodes.observations.take(rows, axis=0))
         if guard is not None:
-            decisions = guard.filter_batch(episodes.observations.take(rows, axis=0), actions)
+            kept = None if memory is None else spend(memory[rows], damages[rows])
+            decisions = guard.filter_batch(episodes.observations.take(rows, axis=0), actions, kept)
             tally.reasons += np.bincount(decisions.reason, minlength=len(Reason))
             actions = decisions.action
         else:
@@ -79,6 +84,10 @@ def roll_out(
         outcome = episodes.step(rows, actions)
         tally.steps += len(rows)
         tally.total_return += float(outcome.reward.sum())
+        if outcome.damage.any():
+            damages[rows] += outcome.damage
+            tally.damages += int(outcome.damage.sum())
+            outcome.ending[damages[rows] > plant.config.barrier.budget] = Ending.FAILURE
         if give_up(outcome):
             return False
         if outcome.ending.any():

@@ -14,6 +14,7 @@ class Purpose(IntEnum):
     CONFIRM = 4
     DESCRIBE = 5
     EVALUATE = 6
+    BARRIER = 7
 
 
 def stream(seed: int, purpose: Purpose, *position: int) -> Rng:

@@ -17,7 +17,8 @@ class NothingAdmitted(ShieldError):
 
 
 def admits(plant: Plant, guard: Guard, observations: Array) -> Array:
-    return (guard.values(observations) >= guard.threshold).any(axis=1) & plant.constraints.hold(observations)
+    values = guard.values(observations, guard.initial_memory(len(observations)))
+    return (values >= guard.threshold).any(axis=1) & plant.constraints.hold(observations)
 
 
 def share_of_starts_admitted(plant: Plant, guard: Guard, rng: Rng) -> float:

@@ -1,9 +1,12 @@
 """The one batched interface to dynamics. Constraints and endings are the plant's job."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from shield.arrays import Array, Rng
 from shield.spaces import Actions, DeclaredBounds
+
+if TYPE_CHECKING:
+    from shield.sim.transition_table import TransitionTable
 
 
 class Step(NamedTuple):
@@ -33,6 +36,8 @@ class System(Protocol):
     low: Array
     high: Array
     """The region, as far as the config or a discrete space gives it; else infinite."""
+    tiles: list[str] | None
+    """A grid world's map, with one character for each state."""
     has_resets: bool
     """Whether the system picks its own starts; if not, they are drawn from a box."""
     batch: int
@@ -41,6 +46,13 @@ class System(Protocol):
     @property
     def placeable(self) -> bool:
         """Whether an episode can begin at any observation."""
+
+    @property
+    def table(self) -> "TransitionTable | None":
+        """Every possible transition, if the system lists them."""
+
+    def step_by_table(self) -> None:
+        """From now on, simulate from `table` if there is one."""
 
     def fleet(self, count: int, rng: Rng) -> Fleet:
         """New copies, whose randomness follows from `rng`. An earlier fleet may no longer be used."""

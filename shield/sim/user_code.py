@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ import numpy as np
 from shield.arrays import Array
 from shield.errors import ShieldError, suggest
 from shield.inputs import as_floats
+
+BATCH_HINT = "\nIt is called on numpy arrays, with one row for each of many states."
 
 
 def is_reference(text: str) -> bool:
@@ -67,7 +70,7 @@ def blame(who: str, hint: str = "") -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        ours = str(Path(__file__).parent)
+        ours = str(Path(__file__).parent.parent) + os.sep
         theirs = [f for f in frames if not f.filename.startswith((ours, sys.prefix, sys.base_prefix))]
         place = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
         raise ShieldError(f"{who} raised {type(error).__name__}{place}: {error}{hint}") from error
@@ -75,7 +78,7 @@ def blame(who: str, hint: str = "") -> Iterator[None]:
 
 def call_batched(function: Callable[..., Any], who: str, *arrays: Array) -> Array:
     """Call on copies, since the function may change its input, and return an array of our own."""
-    with blame(who, "\nIt is called on numpy arrays, with one row for each of many states."):
+    with blame(who, BATCH_HINT):
         result = function(*(array.copy() for array in arrays))
     if result is None:
         raise ShieldError(f"{who} returned None. It must return an array.")
