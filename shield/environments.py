@@ -4,6 +4,7 @@ import re
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from gymnasium import Env, Space, spaces
 from gymnasium.vector import VectorEnv
 
@@ -33,6 +34,19 @@ def altering_wrappers(env: AnyEnv) -> list[str]:
     return sorted(_ALTERING.findall(f"{env}{inner}"))
 
 
+def map_tiles(env: AnyEnv) -> list[str] | None:
+    """A grid world's rows, from `desc` as in FrozenLake or `shape` as in CliffWalking."""
+    space = _spaces(env)[0]
+    if not isinstance(space, spaces.Discrete):
+        return None
+    tiles, shape = _attribute(env, "desc"), _attribute(env, "shape")
+    if tiles is None and isinstance(shape, tuple) and np.prod(shape) == space.n:
+        tiles = np.full(shape, ".")
+    if not isinstance(tiles, np.ndarray) or tiles.ndim != 2 or tiles.size != space.n:
+        return None
+    return ["".join(row) for row in tiles.astype("U1")]
+
+
 def describe_spaces(env: AnyEnv) -> tuple[str, str]:
     observation_space, action_space = _spaces(env)
     return _describe(observation_space), _describe(action_space)
@@ -46,6 +60,8 @@ def check_fit(manifest: Manifest, env: AnyEnv, check_bounds: bool = True) -> Non
             f"The environment is wrapped in {found}, and this shield was trained with {manifest.altering_wrappers}. "
             "Put the shield inside any wrapper that rescales or delays observations, or repeats actions."
         )
+    if manifest.barrier and manifest.barrier.tiles and map_tiles(env) not in (None, manifest.barrier.tiles):
+        raise ShieldError("This shield's barrier was made for another map. Train a shield for this one.")
     observation_space = _spaces(env)[0]
     if check_bounds and isinstance(observation_space, spaces.Box):
         _check_bounds(manifest.declared_bounds, observation_space, _spaces(env.unwrapped)[0])

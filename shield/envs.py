@@ -26,11 +26,11 @@ class GridWorld(gymnasium.Env[int, int]):
         self.P = {s: {a: self._outcomes(s, a, slip) for a in range(len(_MOVES))} for s in range(self.desc.size)}
 
     def _outcomes(self, state: int, action: int, slip: float) -> list[tuple[float, int, float, bool]]:
-        outcomes = []
-        for index, move in enumerate(_MOVES):
+        outcomes, (rows, columns) = [], self.desc.shape
+        row, column = divmod(state, columns)
+        for index, (down, right) in enumerate(_MOVES):
             chance = slip / len(_MOVES) + (1 - slip) * (index == action)
-            place = np.add(np.unravel_index(state, self.desc.shape), move)
-            moved = int(np.ravel_multi_index(tuple(place), self.desc.shape, mode="clip"))
+            moved = min(max(row + down, 0), rows - 1) * columns + min(max(column + right, 0), columns - 1)
             reached = state if self.desc.flat[state] in _REWARDS else moved
             tile = self.desc.flat[reached]
             if chance > 0:

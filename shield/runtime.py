@@ -90,17 +90,15 @@ class Shield:
         applied, value, reason, *after = results
         return Decisions(applied, reason != 0, value, reason, *after)
 
+    def filter_every_action(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
+        """`filter_batch` for each observation with each action in turn: B × actions rows."""
+        rows, count = self._rows(observations), len(self._numbers)
+        kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(count, 0)
+        return self.filter_batch(rows.repeat(count, 0), self._numbers[None].repeat(len(rows), 0).ravel(), kept)
+
     def values(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
         """The value of every action, [B, actions], for observations [B, n]."""
-        return self._try_every_action(observations, memory).value.reshape(-1, len(self._numbers))
-
-    def action_masks(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
-        """Which actions would be applied as proposed, [B, actions].
-
-        Those are the ones that pass or, where none does, the replacement. So no row is empty.
-        """
-        applied = self._try_every_action(observations, memory).action.reshape(-1, len(self._numbers))
-        return applied == self._numbers
+        return self.filter_every_action(observations, memory).value.reshape(-1, len(self._numbers))
 
     def fallback(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
         """The replacement action, [B], for observations [B, n]."""
@@ -124,11 +122,6 @@ class Shield:
     def _run(self, rows: Array, actions: Array, memory: Array | None) -> list[Array]:
         feed = {"observation": rows, "action": actions}
         return self._session.run(self._outputs, feed if memory is None else feed | {"memory": memory})
-
-    def _try_every_action(self, observations: ArrayLike, memory: ArrayLike | None) -> Decisions:
-        rows, count = self._rows(observations), len(self._numbers)
-        kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(count, 0)
-        return self.filter_batch(rows.repeat(count, 0), np.tile(self._numbers, len(rows)), kept)
 
     def _memory(self, memory: ArrayLike, batch: tuple[int, ...]) -> Array:
         if not self.manifest.memory:

@@ -41,6 +41,7 @@ class _Shielding:
         manifest = self.guard.manifest
         check_fit(manifest, env, check_bounds)
         self._damage = damage or (manifest.barrier.damage_rule if manifest.barrier else None)
+        self._numbers = manifest.actions.numbers()
         self._rows: Array | None = None
         self._count = env.num_envs if isinstance(env, VectorEnv) else 1
         # A budget is used only if damage can be counted.
@@ -63,12 +64,25 @@ class _Shielding:
         """Keep the observations for the next decision, and return their int8 action masks."""
         # A copy, because the agent may change what it is handed.
         self._rows = np.array(observations).reshape(self._count, -1)
-        masks = self.guard.action_masks(self._rows, self._memory)
+        self._options = self.guard.filter_every_action(self._rows, self._memory)
+        # The actions that pass or, where none does, the replacement. So no mask is empty.
+        masks = self._options.action.reshape(self._count, -1) == self._numbers
         if "action_mask" in info:
             both = masks & np.asarray(info["action_mask"], dtype=bool)
             masks = np.where(both.any(axis=1, keepdims=True), both, masks)
         self._masks = masks
         return masks.astype(np.int8)
+
+    def _decide(self, proposed: Array) -> Decisions:
+        """Each real action was judged for the mask, so the graph runs again only for an impossible one."""
+        rows = self._observed()
+        if proposed.shape == (self._count,):
+            chosen = np.flatnonzero(proposed[:, None] == self._numbers)
+            if len(chosen) == self._count:
+                action, overridden, value, reason, memory = self._options
+                kept = None if memory is None else memory[chosen]
+                return Decisions(action[chosen], overridden[chosen], value[chosen], reason[chosen], kept)
+        return self.guard.filter_batch(rows, proposed, self._memory)
 
     def _observed(self) -> Array:
         if self._rows is None:
@@ -113,7 +127,7 @@ class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
         proposed = as_action_numbers(action)[None]
-        decisions = self.guard.filter_batch(self._observed(), proposed, self._memory)
+        decisions = self._decide(proposed)
         observation, reward, terminated, truncated, info = self.env.step(decisions.action.item())
         report = _report(proposed, decisions) | self._count_damage(decisions, [reward], [observation], [terminated])
         if self.override_penalty and decisions.overridden[0]:
@@ -162,13 +176,14 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
         return observations, self._with_masks(observations, info)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
-        decisions = self.guard.filter_batch(self._observed(), actions, self._memory)
+        proposed = as_action_numbers(actions)
+        decisions = self._decide(proposed)
         observations, rewards, terminated, truncated, info = self.env.step(decisions.action)
 
         reached = observations
         if "final_obs" in info:
             reached = [new if last is None else last for new, last in zip(observations, info["final_obs"], strict=True)]
-        report = _report(as_action_numbers(actions), decisions)
+        report = _report(proposed, decisions)
         report |= self._count_damage(decisions, rewards, reached, terminated)
         # An environment that is being reset ignores its action, so nothing was decided there.
         acted = ~self._resetting

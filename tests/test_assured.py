@@ -67,10 +67,10 @@ def test_what_was_learned_online_can_be_exported_and_finished(tmp_path):
     env.save(tmp_path / "run")
     with pytest.raises(ValueError, match="already holds a run"):
         env.save(tmp_path / "run")
-    assert "lack the 380 tries" in refusal("export", tmp_path / "run", "--out", tmp_path / "early.onnx")
+    assert "lack the 381 tries" in refusal("export", tmp_path / "run", "--out", tmp_path / "early.onnx")
 
     env.reset()
-    for _ in range(380):
+    for _ in range(381):
         env.step(0)
     env.save(tmp_path / "run", overwrite=True)
     shield("export", tmp_path / "run", "--out", tmp_path / "early.onnx", *QUICK_CLAIM)

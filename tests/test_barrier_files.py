@@ -76,6 +76,11 @@ def test_a_state_that_does_not_exist_reads_no_other_cell():
     assert (applied[1:] == Shield.load("frozen-lake").manifest.emergency_action).all()
 
 
+def test_a_barrier_is_refused_on_another_map():
+    with pytest.raises(ValueError, match="another map"):
+        ShieldWrapper(gymnasium.make("FrozenLake-v1", desc=["SFFFFFFH"] * 8), "frozen-lake")
+
+
 def test_inspect_draws_the_barrier():
     lines = shield("inspect", "corridor").stdout.splitlines()
     assert [line.split()[:2] for line in lines[-3:]] == [["H----", "H----"], ["S<->-", ".<->-"], ["H----", "H----"]]
@@ -233,7 +238,7 @@ def test_a_combined_file_avoids_the_hazard_and_the_limits_and_its_value_alone_do
     training = ["--set", learner, "--set", "learner.rounds=6"]
     make_shield(write_plant(SYSTEM + LIMITS, SLIDE), tmp_path / "value", *training)
     both = write_plant(SYSTEM + LIMITS + HAZARD, SLIDE)
-    guard = make_shield(both, tmp_path / "both", *training)
+    guard = make_shield(both, tmp_path / "both", *training, claim=["--set", "claim.horizon=200"])
 
     check = ["--config", both, "--episodes", 200, "--json"]
     combined = json.loads(shield("eval", tmp_path / "both" / "shield.onnx", *check).stdout)["shielded"]

@@ -85,7 +85,7 @@ def test_with_the_table_hidden_episodes_find_the_exact_barrier_on_200_random_mdp
         learner = BarrierLearner(Plant(Config.model_validate(config), ROOT / "tests"), "episodes")
         rng = np.random.default_rng(seed)
         while not learner.finished:
-            list(learner.train_round(rng))
+            list(learner.train_round(0, rng))
         table = random_table(seed)
         exact = reference_need(table) == 0
         learned = learner.result().allows(np.arange(len(table))[:, None])

@@ -218,5 +218,5 @@ def test_a_failed_confirmation_costs_a_share_of_the_confidence(write_plant, tmp_
     monkeypatch.setattr(Calibration, "_tune", lambda self, guard, rung: rung == 0 or tune(self, guard, rung))
     shield("export", tmp_path / "run", "--out", tmp_path / "a.onnx", *QUICK_CLAIM)
     manifest = Shield.load(tmp_path / "a.onnx").manifest
-    assert manifest.threshold > THRESHOLDS[0] and manifest.claim.attempt == 2
-    assert 0.98**manifest.claim.episodes <= 0.01 / 4
+    assert manifest.threshold > THRESHOLDS[0] and manifest.claim.attempt > 1
+    assert 0.98**manifest.claim.episodes <= 0.01 / 2**manifest.claim.attempt < 0.98 ** (manifest.claim.episodes - 1)

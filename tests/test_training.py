@@ -17,6 +17,11 @@ def checkpoint(run):
         return dict(stored)
 
 
+def heed_ctrl_c():
+    """A shell ignores it for background jobs, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_a_seed_repeats_exactly_through_ctrl_c_and_a_kill(tank, tmp_path):
     """The plant is noisy, so its own randomness must repeat too."""
     code = tank.with_suffix(".py")
@@ -26,7 +31,7 @@ def test_a_seed_repeats_exactly_through_ctrl_c_and_a_kill(tank, tmp_path):
     run = tmp_path / "broken"
     command = [sys.executable, "-m", "shield", "train", tank, "--out", run, "--seed", "3", *SHORT, "--resume"]
     for rounds, blow in ((1, signal.SIGINT), (2, signal.SIGKILL)):
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
             while not ((run / "checkpoint.npz").exists() and checkpoint(run)["rounds_done"] >= rounds):
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.01)

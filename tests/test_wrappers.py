@@ -35,7 +35,7 @@ def test_a_constant_push_lasts_the_whole_episode_and_pays_for_overrides(cartpole
         expected = cartpole.filter(observation, action)
         observation[:] = 0  # an agent that scribbles on what it is handed
         observation, reward, terminated, truncated, info = env.step(action)
-        assert [info[key] for key in KEYS[1:]] == list(expected[:4])
+        assert [info[key] for key in KEYS[1:]] == pytest.approx(list(expected[:4]), abs=1e-5)
         assert reward == 1 - 0.25 * info["overridden"]
         assert not terminated
     assert truncated

@@ -35,20 +35,9 @@ _MAX_ATTEMPTS = 5
 
 class Calibration:
     def __init__(
-        self,
-        plant: Plant,
-        margin: ScaledMargin,
-        target: ClaimConfig,
-        seed: int,
-        report: Callable[[str], None],
+        self, plant: Plant, margin: ScaledMargin, target: ClaimConfig, seed: int, report: Callable[[str], None]
     ) -> None:
-        self._plant, self._margin, self._target, self._seed, self._report = (
-            plant,
-            margin,
-            target,
-            seed,
-            report,
-        )
+        self._plant, self._margin, self._target, self._seed, self._report = (plant, margin, target, seed, report)
         self._tuning_episodes = math.ceil(10 / target.failure_rate)
 
     def run(self, candidate: Callable[[float], Shield]) -> tuple[float, Claim]:
@@ -131,12 +120,7 @@ class Calibration:
         )
 
     def _hostile_run(
-        self,
-        guard: Shield,
-        sizes: list[int],
-        purpose: Purpose,
-        position: int,
-        give_up: Callable[[Outcome], bool],
+        self, guard: Shield, sizes: list[int], purpose: Purpose, position: int, give_up: Callable[[Outcome], bool]
     ) -> Tally | None:
         tally = Tally()
         for batch, count in enumerate(sizes):

@@ -5,9 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.decision import Decisions, Reason
 from shield.sim.plant import Plant
+from shield.sim.seeds import Rng
 from shield.trainers.backup import FLOOR
 from shield.trainers.graph_builder import GraphBuilder
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.plant import Plant
+from shield.sim.seeds import Rng
 from shield.trainers import failure_distance
 from shield.trainers.backup import annealed_gamma
 from shield.trainers.episode_experience import EpisodeExperience

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.plant import Ending, Episodes, Plant
+from shield.sim.seeds import Rng
 from shield.spaces import Observations
 from shield.trainers.exploration import wander
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.sim.hostile import HOSTILE, Hostile
 from shield.sim.plant import Ending, Episodes, Plant
+from shield.sim.seeds import Rng
 from shield.trainers.backup import FLOOR, Arrival, lambda_targets
 from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
 from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.sim.plant import Episodes, Outcome, Plant
 from shield.sim.rollout import Controller, batch_sizes
+from shield.sim.seeds import Rng
 
 
 class Trace(NamedTuple):

@@ -121,16 +121,13 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
     run = folder.read()
     code = code or folder.code_folder(run)
     trainee = Trainee(run, Plant(run.config, code))
-    stages = []
-    if trainee.barrier_learner is not None:
-        done = folder.restore(trainee.barrier_learner.restore, BARRIER)
-        stages.append((done, trainee.barrier_learner.finished))
-    if trainee.learner is not None:
-        done = folder.restore(trainee.learner.restore, VALUE)
-        stages.append((done, done == run.config.learner.rounds))
-    if not all(done for done, _ in stages):
+    barrier, rounds = trainee.barrier_learner, run.config.learner.rounds
+    if not all((path / name).exists() for name, learner in ((BARRIER, barrier), (VALUE, trainee.learner)) if learner):
         raise ShieldError(f"{path} has no checkpoint yet. Finish it with `shield train ... --resume`.")
-    if not all(finished for _, finished in stages):
+    if barrier is not None:
+        folder.restore(barrier.restore, BARRIER)
+    rounds_done = folder.restore(trainee.learner.restore, VALUE) if trainee.learner else rounds
+    if rounds_done < rounds or (barrier is not None and not barrier.finished):
         report("Note: this run is unfinished; `shield train --resume` finishes it.")
     trainee.settle_barrier()
     if code_digests(run.config, code) != run.code_digests:

@@ -8,8 +8,9 @@ counts as a failure is still the plant's own word.
 import numpy as np
 import torch
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.sim.plant import Ending, Plant
+from shield.sim.seeds import Rng
 from shield.trainers.exploration import try_actions
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.perceptron import Perceptron

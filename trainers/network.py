@@ -1,7 +1,8 @@
 """The deep learner's critic."""
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.sim.plant import Plant
+from shield.sim.seeds import Rng
 from shield.trainers.critic import scores
 from shield.trainers.graph_builder import GraphBuilder
 from shield.trainers.perceptron import Perceptron

@@ -5,8 +5,9 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.sim.plant import Plant
+from shield.sim.seeds import Rng
 from shield.trainers.graph_builder import GraphBuilder
 
 # Inputs are scaled to the allowed box, but by no more than leaves the whole region within ± this.

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.plant import Episodes, Plant
+from shield.sim.seeds import Rng
 from shield.spaces import Observations, Record
 from shield.trainers.env_region import declared_box, find_region, visit
 from shield.trainers.exploration import every_action, try_every_action

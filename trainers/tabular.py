@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.plant import Episodes, Outcome, Plant
+from shield.sim.seeds import Rng
 from shield.trainers.backup import CEILING, FLOOR, Arrival, annealed_gamma, one_step_targets
 from shield.trainers.critic import fallback_estimates, trim
 from shield.trainers.experience import TRAINING_THRESHOLD

@@ -51,7 +51,7 @@ class Trainee:
         if self.barrier_learner is not None:
             index = folder.restore(self.barrier_learner.restore, BARRIER)
             while not self.barrier_learner.finished:
-                for done in self.barrier_learner.train_round(stream(seed, Purpose.BARRIER, index)):
+                for done in self.barrier_learner.train_round(index, stream(seed, Purpose.BARRIER, index)):
                     progress(barrier_share * done)
                 index += 1
                 folder.save_checkpoint(index, self.barrier_learner.state(), BARRIER)

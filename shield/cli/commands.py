@@ -31,8 +31,7 @@ File = Annotated[str, typer.Argument(help="A shield file, or the name of a shipp
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
 Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a config key, such as claim.horizon=500."),
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key, such as claim.horizon=500.")
 ]
 
 

@@ -17,7 +17,7 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     """Gives a function of the share done. A terminal gets one live line, and a log a line every 10%."""
     live = sys.stderr.isatty()
     first: tuple[float, float] | None = None
-    shown = -1
+    shown = 0
 
     def show(done: float) -> None:
         nonlocal first, shown
@@ -25,7 +25,7 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
         # The rate is taken since the first call, so that it is right for a resumed run too.
         elapsed, gained = time.monotonic() - first[0], done - first[1]
         stage = int(done * (200 if live else 10) + 1e-9)
-        if stage == shown or gained <= 0:
+        if stage <= shown or gained <= 0:
             return
         shown = stage
         bar = ("#" * round(done * _BAR)).ljust(_BAR, ".")
@@ -37,5 +37,5 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     try:
         yield show
     finally:
-        if live and shown >= 0:
+        if live and shown:
             print(file=sys.stderr)

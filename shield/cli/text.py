@@ -4,6 +4,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from shield.cli.barrier_text import describe_barrier
+from shield.damage import DamageRule
 from shield.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -23,10 +24,7 @@ def describe_claim(manifest: Manifest) -> str:
         return _rows(("Claim", "None. This file admits no start: from there, damage cannot be ruled out."))
     duration = "" if manifest.dt is None else f" ({claim.horizon * manifest.dt:,.6g} s)"
     measured = f"{claim.failures} of {claim.episodes:,} fresh episodes failed, in {claim.steps:,} steps"
-    for count, ending in (
-        (claim.timeouts, "were cut short by the environment"),
-        (claim.safe_endings, "ended safely"),
-    ):
+    for count, ending in ((claim.timeouts, "were cut short by the environment"), (claim.safe_endings, "ended safely")):
         measured += f"; {count:,} {ending}" if count else ""
     action = manifest.emergency_action
     return _rows(
@@ -56,7 +54,7 @@ def describe_manifest(manifest: Manifest) -> str:
     constraints = [_limits(name, *pair) for name, pair in config.get("constraints", {}).items()]
     constraints += [f"{config['margin']} >= 0"] if config.get("margin") else []
     if manifest.barrier is not None:
-        constraints.append(f"damage by {config.get('damage')}")
+        constraints.append(_damage(manifest.barrier.damage_rule, config.get("damage")))
     elif system.get("env") and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
     actions = zip(manifest.actions.numbers(), manifest.actions.names, strict=True)
@@ -94,15 +92,9 @@ def describe_evaluation(result: "Evaluation") -> str:
         ("", "With the shield", "Without"),
         *zip(labels, column(result.shielded), column(result.unshielded), strict=True),
     ]
-    steps, claimed = (
-        result.shielded.steps,
-        f"at most {_percent(result.claimed_failure_rate)} of episodes fail",
-    )
+    steps, claimed = (result.shielded.steps, f"at most {_percent(result.claimed_failure_rate)} of episodes fail")
     footer = _rows(
-        (
-            "Reasons",
-            ", ".join(f"{name} {_percent(n / steps)}" for name, n in result.shielded.reasons.items()),
-        ),
+        ("Reasons", ", ".join(f"{name} {_percent(n / steps)}" for name, n in result.shielded.reasons.items())),
         (
             "Starts",
             f"{result.starts_admitted:.1%} of the plant's ordinary starts are admitted; only admitted starts were run",
@@ -120,6 +112,13 @@ def describe_evaluation(result: "Evaluation") -> str:
 
 def _percent(share: float) -> str:
     return f"{100 * share:.3g}%"
+
+
+def _damage(rule: DamageRule | None, reference: object) -> str:
+    if rule is None:
+        return f"damage is what {reference} says"
+    reward = "" if rule.reward_at_most is None else f" with a reward of {rule.reward_at_most:g} or less"
+    return f"damage is {'a termination' if rule.terminated else 'a step'}{reward}"
 
 
 def _limits(name: str, low: float | None, high: float | None) -> str:

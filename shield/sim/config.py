@@ -271,9 +271,7 @@ class Config(Section):
                 raise KeyProblem("Limits on an angle need both sides, less than a period apart.", section, name)
         elif any(side is not None and not low <= side <= high for side in pair):
             raise KeyProblem(
-                f"The region [{low:g}, {high:g}] does not contain this. Widen system.state.{name}.",
-                section,
-                name,
+                f"The region [{low:g}, {high:g}] does not contain this. Widen system.state.{name}.", section, name
             )
 
     def has_value(self) -> bool:

@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium import spaces
 
 import shield.envs  # noqa: F401  (registers the shipped environments)
-from shield.arrays import Array, Rng
-from shield.environments import altering_wrappers, time_step
+from shield.arrays import Array
+from shield.environments import altering_wrappers, map_tiles, time_step
 from shield.errors import ShieldError, missing_extra
 from shield.sim.config import MAX_ACTIONS, MAX_OBSERVATIONS, SystemConfig
+from shield.sim.seeds import Rng
 from shield.sim.system import Fleet, Step
 from shield.sim.transition_table import TableFleet, TransitionTable
 from shield.sim.user_code import blame, is_reference, load_callable
@@ -37,7 +38,7 @@ class EnvSystem:
         self._envs = [self._make()]
         self._read_observation_space(self._envs[0].observation_space, config)
         self.actions = self._read_action_space(self._envs[0].action_space, config.actions)
-        self.tiles = self._read_tiles(self._envs[0].unwrapped) if self.kind == "discrete" else None
+        self.tiles = map_tiles(self._envs[0])
         self._steps_by_table = False
         self.altering_wrappers = altering_wrappers(self._envs[0])
         self.dt = time_step(self._envs[0]) or config.dt
@@ -148,15 +149,6 @@ class EnvSystem:
             )
         ranges = [config.state.get(name, (-np.inf, np.inf)) for name in self.names]
         self.low, self.high = np.array(ranges).T
-
-    def _read_tiles(self, env: Env) -> list[str] | None:
-        """From `desc` as in FrozenLake, or `shape` as in CliffWalking."""
-        states, shape = self.high[0] - self.low[0] + 1, getattr(env, "shape", None)
-        tiles = np.full(shape, ".") if isinstance(shape, tuple) and np.prod(shape) == states else None
-        tiles = getattr(env, "desc", tiles)
-        if not isinstance(tiles, np.ndarray) or tiles.ndim != 2 or tiles.size != states:
-            return None
-        return ["".join(row) for row in tiles.astype("U1")]
 
     def _read_action_space(self, space: gymnasium.Space[Any], names: list[str] | None) -> Actions:
         if not isinstance(space, spaces.Discrete) or not 2 <= space.n <= MAX_ACTIONS:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from shield.arrays import Rng
 from shield.decision import Reason
 from shield.errors import ShieldError, suggest
 from shield.runtime import Shield
@@ -14,7 +13,7 @@ from shield.sim.config import Config
 from shield.sim.hostile import HOSTILE
 from shield.sim.plant import Episodes, Plant
 from shield.sim.rollout import Controller, Tally, batch_sizes, roll_out
-from shield.sim.seeds import Purpose, stream
+from shield.sim.seeds import Purpose, Rng, stream
 from shield.sim.starts import hostile_episodes, ordinary_episodes, share_of_starts_admitted
 from shield.sim.user_code import is_reference
 from shield.sim.user_controllers import onnx_controller, python_controller

@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.builtin import BUILTINS
 from shield.sim.config import Config
 from shield.sim.independence import check_rows_are_independent
+from shield.sim.seeds import Rng
 from shield.sim.system import Step
 from shield.sim.user_code import call_batched, load_callable
 from shield.spaces import Actions, DeclaredBounds

@@ -5,9 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.decision import Decisions
 from shield.sim.plant import Plant
+from shield.sim.seeds import Rng
 
 HOSTILE = {
     "constant": "holds one action",

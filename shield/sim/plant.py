@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.damage import judge_steps
 from shield.sim.config import Config
 from shield.sim.constraints import Constraints
 from shield.sim.function_system import FunctionSystem
 from shield.sim.region import Region
+from shield.sim.seeds import Rng
 from shield.sim.system import Step, System
 from shield.sim.user_code import BATCH_HINT, blame, load_callable
 from shield.spaces import Observations

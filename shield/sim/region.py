@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
+from shield.sim.seeds import Rng
 from shield.spaces import Observations
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from shield.arrays import Rng
+Rng = np.random.Generator
 
 
 class Purpose(IntEnum):

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.hostile import HOSTILE, Guard, Hostile
 from shield.sim.plant import Episodes, Plant
+from shield.sim.seeds import Rng
 
 _MAX_DRAWS = 5000
 _RUN_UP = 100

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
+from shield.sim.seeds import Rng
 from shield.spaces import Actions, DeclaredBounds
 
 if TYPE_CHECKING:

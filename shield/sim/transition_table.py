@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
+from shield.sim.seeds import Rng
 from shield.sim.system import Fleet, Step
 
 

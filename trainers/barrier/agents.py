@@ -12,8 +12,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError, suggest
+from shield.sim.seeds import Rng
 
 _METHODS = ("q-learning", "sarsa")
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.plant import Ending, Outcome, Plant
+from shield.sim.seeds import Rng
 from shield.trainers.barrier.table import END, UNKNOWN
 from shield.trainers.graph_builder import GraphBuilder
 

@@ -5,9 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.manifest import BarrierClaim
 from shield.sim.plant import Plant
+from shield.sim.seeds import Rng
 from shield.sim.system import Step
 from shield.trainers.barrier.cells import Cells
 from shield.trainers.barrier.finished import FinishedBarrier
@@ -32,7 +33,7 @@ class BarrierLearner:
         self._exact: dict[str, Array] | None = None
         self.finished = False
 
-    def train_round(self, rng: Rng) -> Iterator[float]:
+    def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         """Yields a guess at the share of all the work that is done."""
         if self._source == "table":
             self._exact, self.finished = self._read_table(), True
@@ -43,7 +44,7 @@ class BarrierLearner:
             for stint in steer(self._plant, self.cells, self.barrier, self._tries, rng):
                 steps += stint
                 yield self._share_done(self.barrier.tries.sum(axis=1, keepdims=True) > 0)
-                if self.barrier.tries.sum() >= self._config.max_steps:
+                if index * _STEPS_PER_ROUND + steps >= self._config.max_steps:
                     break
                 if steps >= _STEPS_PER_ROUND:
                     return

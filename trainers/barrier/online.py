@@ -83,7 +83,7 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         folder.check_free(overwrite)
         with folder.locked():
             folder.begin(self._run, self._code, overwrite)
-            folder.save_checkpoint(1, self._learner.state(), BARRIER)
+            folder.save_checkpoint(0, self._learner.state(), BARRIER)
 
     def _observed(self) -> Array:
         if self._observation is None:

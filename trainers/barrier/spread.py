@@ -13,39 +13,40 @@ from numba import njit
 from shield.arrays import Array
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def spread(
-    need: Array, least: Array, never: int, pair: Array, reached: Array, damage: Array, inbound: Array, link: Array,
-    first: int, last: int,
+    need: Array, never: int, least: Array, inbound: Array, below: Array,
+    pair: Array, reached: Array, damage: Array, link: Array, first: int, last: int,
 ) -> None:  # fmt: skip
     """Take in transitions [first, last), and raise `need` [S, A] and `least` [S + 2] to the fixed point.
 
     `inbound[s]` and `link` chain the transitions into s. A state rises at most `never` times,
     and each rise visits its chain once, so the work is linear in the number of transitions.
+    `below` links a stack of the states that rose, as 2 + the next one down; it is all 0 between calls.
     """
-    actions = need.shape[1]
-    risen = [np.int64(0)][:0]
+    actions, flat = np.uint32(need.shape[1]), need.reshape(-1)
+    top = -1
     for new in range(first, last):
-        link[new] = inbound[reached[new]]
-        inbound[reached[new]] = new
+        link[new], inbound[reached[new]] = inbound[reached[new]], new
         # The new transition alone, and then the whole chain of each state that rose.
-        edge, whole_chain = new, False
-        while True:
-            implied = min(never, least[reached[edge]] + damage[edge])
-            if implied > 0:
-                state, action = divmod(pair[edge], actions)
-                if implied > need[state, action]:
-                    need[state, action] = lowest = implied
-                    for other in range(actions):
-                        lowest = min(lowest, need[state, other])
-                    if lowest > least[state]:
-                        least[state] = lowest
-                        risen.append(state)
-            edge = link[edge] if whole_chain else -1
-            while edge < 0 and risen:
-                edge, whole_chain = inbound[risen.pop()], True
-            if edge < 0:
-                break
+        edge, ahead, whole_chain = new, least[reached[new]], False
+        while edge >= 0:
+            # Unsigned, which spares a test for negative indices.
+            at = np.uint32(edge)
+            implied, source = min(never, ahead + damage[at]), np.uint32(pair[at])
+            if implied > 0 and implied > flat[source]:
+                flat[source] = lowest = implied
+                state = source // actions
+                for other in range(actions):
+                    lowest = min(lowest, flat[np.uint32(state * actions + other)])
+                if lowest > least[state]:
+                    least[state] = lowest
+                    if not below[state]:
+                        below[state], top = top + 2, np.int64(state)
+            edge = link[at] if whole_chain else -1
+            while edge < 0 <= top:
+                edge, ahead, whole_chain = inbound[top], least[top], True
+                below[top], top = 0, below[top] - 2
 
 
 @njit(cache=True)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shield.arrays import Array, Rng
+from shield.arrays import Array
 from shield.sim.plant import Ending, Episodes, Plant
+from shield.sim.seeds import Rng
 from shield.trainers.barrier.cells import Cells
 from shield.trainers.barrier.table import Barrier
 

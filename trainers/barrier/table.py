@@ -4,6 +4,7 @@ States and actions are indices from 0, and a pair is state × actions + action.
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,8 +40,7 @@ def solve(
     if distrust is not None:
         unsafe |= distrust.ravel()
     need = (unsafe * np.int8(budget + 1)).reshape(states, actions)
-    least, inbound = _over_states(need, budget + 1)
-    spread(need, least, budget + 1, pair, reached, damage, inbound, np.empty_like(pair), 0, len(pair))
+    spread(need, budget + 1, *_over_states(need, budget + 1), pair, reached, damage, np.empty_like(pair), 0, len(pair))
     return need
 
 
@@ -52,7 +52,7 @@ class Barrier:
         self.need = np.zeros((states, actions), dtype=np.int8)
         """What each pair is known to need. It starts at 0, so it is hopeful; `earned` is not."""
         self.tries: Array = np.zeros((states, actions))
-        self._least, self._inbound = _over_states(self.need, budget + 1)
+        self._states = _over_states(self.need, budget + 1)
         self._outbound = np.full(self.need.size, -1, dtype=np.int32)
         self._size = 0
         types = dict.fromkeys(("pair", "reached", "in_link", "out_link"), "i4") | {"damage": "?", "count": "f8"}
@@ -66,7 +66,7 @@ class Barrier:
             self._columns = c = {name: np.resize(old, 2 * first + len(new[0])) for name, old in c.items()}
         known = c["pair"], c["reached"], c["damage"]
         self._size = merge(*known, c["count"], self._outbound, c["out_link"], first, *new)
-        spread(self.need, self._least, self.budget + 1, *known, self._inbound, c["in_link"], first, self._size)
+        spread(self.need, self.budget + 1, *self._states, *known, c["in_link"], first, self._size)
         np.add.at(self.tries.reshape(-1), new[0], 1.0)
 
     def transitions(self) -> dict[str, Array]:
@@ -85,10 +85,10 @@ class Barrier:
         return solve(*self.need.shape, seen["pair"], seen["reached"], seen["damage"], self.budget, self.tries < tries)
 
 
-def _over_states(need: Array, never: int) -> tuple[Array, Array]:
-    """Each state's least need, and an empty chain of the transitions into it."""
-    least = np.append(np.minimum.reduce(list(need.T)), np.array([never, 0], dtype=np.int8))
-    return least, np.full(len(least), -1, dtype=np.int32)
+def _over_states(need: Array, never: int) -> tuple[Array, Array, Array]:
+    """`least`, `inbound` and `below`, as `spread` needs them before the first transition."""
+    least = np.append(reduce(np.minimum, need.T), np.array([never, 0], dtype=np.int8))
+    return least, np.full(len(least), -1, dtype=np.int32), np.zeros(len(least), dtype=np.int32)
 
 
 def _checked(
@@ -103,4 +103,8 @@ def _checked(
     for indices, low, high in ((pair, 0, states * actions), (reached, UNKNOWN, states)):
         if len(indices) and (indices.dtype.kind not in "iu" or indices.min() < low or indices.max() >= high):
             raise ShieldError(f"A transition is not in the table of {states} states and {actions} actions.")
-    return np.ascontiguousarray(pair, np.int32), np.ascontiguousarray(reached, np.int32), damage != 0
+    return (
+        np.ascontiguousarray(pair, np.int32),
+        np.ascontiguousarray(reached, np.int32),
+        np.ascontiguousarray(damage, bool),
+    )
