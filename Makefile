@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/train-installed
 	@mkdir -p runs
 	@set -e; out=$$(mktemp -d runs/demo-XXXX); set -x; \
-	$(BIN)/shield train cartpole --out $$out/run --set learner.rounds=12; \
+	$(BIN)/shield train cartpole --out $$out/run --set learner.rounds=12 --set claim.failure_rate=0.001; \
 	$(BIN)/shield export $$out/run --out $$out/cartpole.onnx; \
 	$(BIN)/shield eval $$out/cartpole.onnx --controller examples/reckless.py:full_speed_ahead
 

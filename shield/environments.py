@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Env, Space, spaces
 from gymnasium.vector import VectorEnv
 
+import shield.envs  # noqa: F401  (registers the shipped environments for all who work with Gymnasium)
 from shield.errors import ShieldError
 from shield.manifest import Manifest
 from shield.spaces import DeclaredBounds, describe_space

@@ -19,7 +19,6 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(str(missing_extra(error.name, "sim")), name=error.name) from None
 
-import shield.envs  # noqa: F401  (registers the shipped environments)
 from shield.environments import AnyEnv, check_fit
 
 Info = dict[str, Any]

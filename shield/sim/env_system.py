@@ -10,7 +10,6 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-import shield.envs  # noqa: F401  (registers the shipped environments)
 from shield.arrays import Array
 from shield.environments import altering_wrappers, map_tiles, time_step
 from shield.errors import ShieldError, missing_extra

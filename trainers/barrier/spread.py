@@ -42,7 +42,7 @@ def spread(
                 if lowest > least[state]:
                     least[state] = lowest
                     if not below[state]:
-                        below[state], top = top + 2, np.int64(state)
+                        below[state], top = top + 2, np.int64(state)  # type: ignore[assignment]
             edge = link[at] if whole_chain else -1
             while edge < 0 <= top:
                 edge, ahead, whole_chain = inbound[top], least[top], True
