@@ -9,6 +9,7 @@ from gymnasium import Env, Space, spaces
 from gymnasium.vector import VectorEnv
 
 import shield.envs  # noqa: F401  (registers the shipped environments for all who work with Gymnasium)
+from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.manifest import Manifest
 from shield.spaces import DeclaredBounds, describe_space
@@ -46,6 +47,14 @@ def map_tiles(env: AnyEnv) -> list[str] | None:
     if not isinstance(tiles, np.ndarray) or tiles.ndim != 2 or tiles.size != space.n:
         return None
     return ["".join(row) for row in tiles.astype("U1")]
+
+
+def with_own_mask(masks: Array, info: dict[str, Any]) -> Array:
+    """Our masks [..., actions], less what the environment's own rules out, where that leaves anything."""
+    if "action_mask" not in info:
+        return masks
+    both = masks & np.asarray(info["action_mask"], dtype=bool)
+    return np.where(both.any(axis=-1, keepdims=True), both, masks)
 
 
 def describe_spaces(env: AnyEnv) -> tuple[str, str]:

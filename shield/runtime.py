@@ -165,7 +165,9 @@ class ShieldedController:
 
     def __call__(self, observation: Any) -> int:
         if self._damaged is not None and self.last_decision is not None:
-            self.memory = spend(self.last_decision.memory, self._damaged())
+            if (damaged := self._damaged()) not in (False, True):
+                raise ShieldError(f"`damaged` must return True or False, not {damaged!r}.")
+            self.memory = spend(self.last_decision.memory, damaged)
         # The controller is not trusted, and could change the observation in place.
         reading = as_floats(observation, np.float32, "observation").copy()
         decision = self.guard.filter(reading, self.controller(observation), self.memory)

@@ -19,7 +19,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(str(missing_extra(error.name, "sim")), name=error.name) from None
 
-from shield.environments import AnyEnv, check_fit
+from shield.environments import AnyEnv, check_fit, with_own_mask
 
 Info = dict[str, Any]
 Guard = Shield | str | os.PathLike[str]
@@ -35,6 +35,8 @@ class _Shielding:
             raise ShieldError(
                 f"override_penalty is subtracted from the reward, so give 0 or more, not {override_penalty}."
             )
+        if damage is not None and not callable(damage):
+            raise ShieldError(f"Give `damage` as the function itself, not {damage!r}.")
         self.guard = guard if isinstance(guard, Shield) else Shield.load(guard)
         self.override_penalty = override_penalty
         manifest = self.guard.manifest
@@ -65,12 +67,8 @@ class _Shielding:
         self._rows = np.array(observations).reshape(self._count, -1)
         self._options = self.guard.filter_every_action(self._rows, self._memory)
         # The actions that pass or, where none does, the replacement. So no mask is empty.
-        masks = self._options.action.reshape(self._count, -1) == self._numbers
-        if "action_mask" in info:
-            both = masks & np.asarray(info["action_mask"], dtype=bool)
-            masks = np.where(both.any(axis=1, keepdims=True), both, masks)
-        self._masks = masks
-        return masks.astype(np.int8)
+        self._masks = with_own_mask(self._options.action.reshape(self._count, -1) == self._numbers, info)
+        return self._masks.astype(np.int8)
 
     def _decide(self, proposed: Array) -> Decisions:
         """Each real action was judged for the mask, so the graph runs again only for an impossible one."""

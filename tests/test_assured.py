@@ -85,6 +85,15 @@ def test_what_was_learned_online_can_be_exported_and_finished(tmp_path):
 def test_the_online_wrapper_refuses_another_plants_config():
     with pytest.raises(ValueError, match=r"Discrete\(16\)"):
         BarrierLearningWrapper(gymnasium.make("FrozenLake-v1"), "corridor")
+    with pytest.raises(ValueError, match="another map"):
+        BarrierLearningWrapper(gymnasium.make("FrozenLake-v1", desc=["SFFFFFFH"] * 8), "frozen-lake")
+
+
+def test_the_online_wrapper_keeps_an_environments_own_mask(write_plant):
+    config = write_plant("system: {env: Taxi-v4}\ndamage: {reward_at_most: -10}")
+    own = gymnasium.make("Taxi-v4").reset(seed=0)[1]["action_mask"]
+    assert not own.all()
+    assert (BarrierLearningWrapper(gymnasium.make("Taxi-v4"), config).reset(seed=0)[1]["action_mask"] == own).all()
 
 
 @pytest.mark.parametrize("name", ["shield/Corridor-v0", "shield/UnstableGrid-v0"])

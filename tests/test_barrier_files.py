@@ -107,6 +107,30 @@ def test_a_table_that_a_wrapper_has_made_untrue_is_not_used(write_plant, tmp_pat
     assert passing(guard)[20].tolist() == [False, True, False, True]
 
 
+def test_a_subclass_with_a_hazard_of_its_own_is_learned_and_refutes_the_tables_shield(write_plant, tmp_path):
+    code = """
+from shield.envs import GridWorld
+class Lava(GridWorld):
+    def __init__(self): super().__init__(["H" * 15, "S" + "." * 13 + "G", "H" * 15])
+    def step(self, action):
+        state, *rest = super().step(action)
+        return (state, -1.0, True, False, {}) if state == 27 else (state, *rest)
+"""
+    config = write_plant("system: {env: plant.py:Lava}\ndamage: {reward_at_most: -1}", code)
+    assert passing(make_shield(config, tmp_path))[26].tolist() == [True, False, False, False]
+    result = shield(
+        "eval", "corridor", "--config", config, "--controller", "constant", "--episodes", 30, "--json", status=1
+    )
+    assert json.loads(result.stdout)["barrier_broken"] is True
+
+
+def test_a_run_that_stops_at_its_step_limit_says_so_and_can_go_on(write_plant, tmp_path):
+    train = ["train", write_plant(LAKE, HOLE), "--out", tmp_path / "run", "--set", "barrier.source=episodes"]
+    assert "barrier.max_steps" in shield(*train, "--set", "barrier.max_steps=1000").stderr
+    assert "Note" not in shield(*train, "--resume", "--set", "barrier.max_steps=1000000").stderr
+    shield("export", tmp_path / "run", "--out", tmp_path / "a.onnx", *QUICK_CLAIM)
+
+
 CROOKED = """
 def make():
     env = gymnasium.make("FrozenLake-v1")

@@ -72,6 +72,18 @@ class Calibration:
             )
         return claim.model_copy(update={"tuning_episodes": 0})
 
+    def check_table(self, guard: Shield) -> None:
+        """One batch in the real environment, since all the other episodes take the table's word."""
+        system = self._plant.system
+        system.steps_by_table = False
+        held = self._hostile_run(guard, [system.batch], Purpose.CONFIRM, 0, _lost) is not None
+        system.steps_by_table = True
+        if not held:
+            raise ShieldError(
+                "A hostile episode failed in the environment, though none did by its table P, so no file was "
+                "written. Learn from its real steps: shield train ... --set barrier.source=episodes"
+            )
+
     def starts_admitted(self, guard: Shield) -> float:
         return share_of_starts_admitted(self._plant, guard, stream(self._seed, Purpose.DESCRIBE, 0))
 

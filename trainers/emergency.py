@@ -31,7 +31,9 @@ def longest_surviving_action(plant: Plant, guard: Guard, horizon: int, seed: int
             return np.full(len(rows), action)
 
         tally = Tally()
-        episodes = ordinary_episodes(plant, guard, _EPISODES, stream(seed, Purpose.DESCRIBE, 2))
+        episodes = ordinary_episodes(
+            plant, guard, min(_EPISODES, plant.system.batch), stream(seed, Purpose.DESCRIBE, 2)
+        )
         roll_out(plant, episodes, constant, None, horizon, tally)
         return sum(horizon + 1 - step for step in tally.failure_steps)
 

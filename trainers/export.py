@@ -21,7 +21,7 @@ from shield.trainers.critic import Critic, CriticGuard
 from shield.trainers.emergency import longest_surviving_action, named_action
 from shield.trainers.graph import shield_file
 from shield.trainers.run_folder import BARRIER, VALUE, RunFolder, code_digests
-from shield.trainers.training import Trainee
+from shield.trainers.training import UNFINISHED_BARRIER, Trainee
 
 _SETTABLE = ("claim", "emergency_action", "barrier.allow_empty")
 
@@ -71,13 +71,12 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
         return shield_file(critic, barrier, draft.model_copy(update=changes))
 
     calibration = Calibration(plant, trainee.margin, config.claim, seed, report)
-    if trainee.run.barrier == "table":
-        plant.system.step_by_table()
+    plant.system.steps_by_table = trainee.run.barrier == "table" and plant.system.table is not None
     if barrier is not None:
         alone = Shield(shield_file(None, barrier, draft.model_copy(update={"threshold": 0.0})))
         if calibration.starts_admitted(alone) < config.claim.min_admitted:
             if not config.barrier.allow_empty:
-                raise ShieldError(_why_empty(barrier.claim))
+                raise ShieldError(_why_empty(barrier.claim, not trainee.barrier_unfinished()))
             return build(admits_no_start=True)
 
     # Chosen first, so that the graph that is measured is the graph that is written.
@@ -91,23 +90,22 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
     else:
         threshold, claim = calibration.run(lambda value: Shield(build(threshold=value)))
         data = build(threshold=threshold, claim=claim)
+    if plant.system.steps_by_table:
+        calibration.check_table(Shield(data))
     _check_agreement(Shield(data), critic, trainee)
     return data
 
 
-def _why_empty(barrier: BarrierClaim) -> str:
-    if barrier.pairs_unproven > barrier.pairs_allowed and barrier.grid is None:
-        cause = (
-            f"{barrier.pairs_unproven:,} pairs lack the {barrier.tries} tries that a pass takes, or lead to such. "
-            "If the run is unfinished, finish it with `shield train --resume`; else raise barrier.max_steps."
-        )
+def _why_empty(barrier: BarrierClaim, finished: bool) -> str:
+    cause = "Whatever is done, damage is possible. A larger barrier.budget may open a route."
+    if barrier.pairs_unproven > barrier.pairs_allowed and not finished:
+        cause = f"{barrier.pairs_unproven:,} pairs lack the {barrier.tries} tries that a pass takes, or lead to such."
     elif barrier.grid is not None:
         cause = (
-            "Rounding to cells acts like noise, and can spread the barrier everywhere. Try another barrier.grid: "
-            "one step should carry the plant clear across a cell. Or state the hazard as a constraint."
+            "Rounding to cells acts like noise, and can spread the barrier everywhere. If one step does not carry the "
+            "plant clear across a cell, try a finer barrier.grid, or state the hazard as a constraint. "
+            "If the damage cannot be avoided, a larger barrier.budget may open a route."
         )
-    else:
-        cause = "Whatever is done, damage is possible. A larger barrier.budget may open a route."
     return (
         f"Nothing is safe from the plant's starts, so no file was written: the barrier allows "
         f"{barrier.pairs_allowed:,} of {barrier.pairs:,} pairs.\n{cause}\n"
@@ -127,7 +125,9 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
     if barrier is not None:
         folder.restore(barrier.restore, BARRIER)
     rounds_done = folder.restore(trainee.learner.restore, VALUE) if trainee.learner else rounds
-    if rounds_done < rounds or (barrier is not None and not barrier.finished):
+    if trainee.barrier_unfinished():
+        report(UNFINISHED_BARRIER)
+    if rounds_done < rounds:
         report("Note: this run is unfinished; `shield train --resume` finishes it.")
     trainee.settle_barrier()
     if code_digests(run.config, code) != run.code_digests:

@@ -46,7 +46,7 @@ def survey_plant(plant: Plant, rng: Rng) -> Survey:
 
     if plant.config.damage is not None:
         # So that a fault in the damage function shows now.
-        Episodes(plant, 7, rng.spawn(1)[0]).step(np.arange(7), np.resize(plant.actions.numbers(), 7))
+        Episodes(plant, 2, rng.spawn(1)[0]).step(np.arange(2), plant.actions.numbers()[:2])
     if plant.system.placeable:
         _check_steps(plant, allowed[:_TRIALS], rng)
         low_walls, high_walls = _crossed_sides(plant, allowed[:_TRIALS], rng)

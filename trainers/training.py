@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from shield.trainers.barrier.finished import FinishedBarrier
 
 Progress = Callable[[float], None]
+UNFINISHED_BARRIER = (
+    "Note: the barrier is unfinished, and bars the pairs that still lack tries. `shield train ... --resume` "
+    "goes on with it; if it stopped at barrier.max_steps, raise that with --set."
+)
 
 
 class Trainee:
@@ -44,13 +48,16 @@ class Trainee:
             self.barrier = self.barrier_learner.result()
             self.margin.allows = self.barrier.allows
 
+    def barrier_unfinished(self) -> bool:
+        return self.barrier_learner is not None and not self.barrier_learner.finished
+
     def train(self, folder: RunFolder, progress: Progress) -> None:
         """Go on from the folder's checkpoints to the end."""
         seed, rounds = self.run.seed, self.run.config.learner.rounds
         barrier_share = 0.0 if self.barrier_learner is None else 1.0 if self.learner is None else 0.2
         if self.barrier_learner is not None:
             index = folder.restore(self.barrier_learner.restore, BARRIER)
-            while not self.barrier_learner.finished:
+            while self.barrier_learner.has_work(index):
                 for done in self.barrier_learner.train_round(index, stream(seed, Purpose.BARRIER, index)):
                     progress(barrier_share * done)
                 index += 1
@@ -71,7 +78,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     progress: Progress = lambda done: None,
-) -> None:
+) -> Trainee:
     """Train to the end. A run that is interrupted and resumed ends exactly as one that was not."""
     if resume and overwrite:
         raise ShieldError("Give --resume or --overwrite, not both.")
@@ -89,6 +96,7 @@ def train(
         if earlier is None:
             folder.begin(trainee.run, code, overwrite)
         trainee.train(folder, progress)
+    return trainee
 
 
 def _barrier_source(plant: Plant) -> str | None:
@@ -115,7 +123,8 @@ def _learner_class(kind: str) -> Callable[..., Learner]:
 
 
 def _check_same(earlier: Run, config: Config, code: Path, seed: int | None) -> None:
-    changed = [key for key in Config.model_fields if getattr(config, key) != getattr(earlier.config, key)]
+    now, then = (each.model_dump(exclude={"barrier": {"max_steps"}}) for each in (config, earlier.config))
+    changed = [key for key in now if now[key] != then[key]]
     changed += [name for name, digest in code_digests(config, code).items() if digest != earlier.code_digests.get(name)]
     if seed is not None and seed != earlier.seed:
         changed.append(f"the seed (was {earlier.seed})")

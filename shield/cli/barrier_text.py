@@ -12,7 +12,7 @@ _MOST_ROWS, _MOST_CHARACTERS = 60, 200
 def describe_barrier(barrier: BarrierClaim) -> str:
     promise = f"At most {barrier.budget} damages in an episode" if barrier.budget else "No damage"
     if barrier.exact:
-        grounds = "The table is exact: it was solved from the plant's own transitions."
+        grounds = "The table is exact: it was solved from the plant's own P, which also stepped the episodes below."
     else:
         cells = ", with states spread evenly over each cell," if barrier.grid else ""
         grounds = (

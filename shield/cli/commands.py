@@ -50,7 +50,9 @@ def train(
     with _plain_errors("train", f"Interrupted. Continue with: {again}"), progress("Training") as show:
         from shield.trainers import training
 
-        training.train(config, out, seed, settings or (), resume, overwrite, show)
+        trainee = training.train(config, out, seed, settings or (), resume, overwrite, show)
+    if trainee.barrier_unfinished():
+        _say(training.UNFINISHED_BARRIER, err=True)
     _say(f"Trained. Next: {shlex.join(['shield', 'export', str(out), '--out', f'{out.resolve().name}.onnx'])}")
 
 

@@ -93,6 +93,8 @@ def describe_evaluation(result: "Evaluation") -> str:
         *zip(labels, column(result.shielded), column(result.unshielded), strict=True),
     ]
     steps, claimed = (result.shielded.steps, f"at most {_percent(result.claimed_failure_rate)} of episodes fail")
+    if result.barrier_broken:
+        claimed = "no episode goes over its damage budget. The plant is not as the barrier assumes."
     footer = _rows(
         ("Reasons", ", ".join(f"{name} {_percent(n / steps)}" for name, n in result.shielded.reasons.items())),
         (

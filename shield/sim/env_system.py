@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 from shield.arrays import Array
 from shield.environments import altering_wrappers, map_tiles, time_step
 from shield.errors import ShieldError, missing_extra
 from shield.sim.config import MAX_ACTIONS, MAX_OBSERVATIONS, SystemConfig
+from shield.sim.function_system import FunctionSystem
 from shield.sim.seeds import Rng
 from shield.sim.system import Fleet, Step
 from shield.sim.transition_table import TableFleet, TransitionTable
@@ -22,12 +23,14 @@ from shield.spaces import Actions, DeclaredBounds
 
 Env = gymnasium.Env[Any, Any]
 _PLACEMENT_TRIALS = 1500
-_TABLE_TRIALS = 16, 300
+_TABLE_TRIALS = 4000
+_HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+# Each copy of a large grid world holds a large table.
+_MOST_COPIES, _MOST_STATES_IN_ALL = 256, 200_000
 
 
 class EnvSystem:
     has_resets = True
-    batch = 256
 
     def __init__(self, config: SystemConfig, folder: Path) -> None:
         assert config.env is not None
@@ -38,43 +41,46 @@ class EnvSystem:
         self._read_observation_space(self._envs[0].observation_space, config)
         self.actions = self._read_action_space(self._envs[0].action_space, config.actions)
         self.tiles = map_tiles(self._envs[0])
-        self._steps_by_table = False
+        self.steps_by_table = False
         self.altering_wrappers = altering_wrappers(self._envs[0])
         self.dt = time_step(self._envs[0]) or config.dt
         if config.dt is not None and not np.isclose(config.dt, self.dt or 0, atol=0):
             raise ShieldError(f"system.dt is {config.dt:g}, but {config.env} steps by {self.dt:g} s.")
 
+    @property
+    def batch(self) -> int:
+        if self.steps_by_table:
+            return FunctionSystem.batch
+        states = int(self.high[0] - self.low[0]) + 1 if self.kind == "discrete" else 1
+        return min(max(_MOST_STATES_IN_ALL // states, 8), _MOST_COPIES)
+
     def fleet(self, count: int, rng: Rng) -> Fleet:
+        if self.steps_by_table and self.table:
+            return TableFleet(self.table, _Envs(self, self._envs[:1], rng), count, rng)
         # Making an environment can be slow, so fleets take turns with the same ones.
         self._envs += [self._make() for _ in range(count - len(self._envs))]
         if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
             raise ShieldError(f"{self._id} returned the same environment twice. Make a new one at each call.")
-        real = _Envs(self, self._envs[:count], rng)
-        return TableFleet(self.table, real, count, rng) if self._steps_by_table and self.table else real
-
-    def step_by_table(self) -> None:
-        self._steps_by_table = self.table is not None
+        return _Envs(self, self._envs[:count], rng)
 
     @cached_property
     def table(self) -> TransitionTable | None:
-        """`unwrapped.P`, if it has every step of some random episodes. A wrapper may have made it untrue."""
+        """`unwrapped.P`, if nothing stands between it and the steps, and it lists all of some random ones."""
         listed = getattr(self._envs[0].unwrapped, "P", None)
-        if self.kind != "discrete" or not isinstance(listed, dict | list):
+        if self.kind != "discrete" or not isinstance(listed, dict | list) or _may_alter_steps(self._envs[0]):
             return None
-        numbers = self.actions.numbers()
-        table = TransitionTable(
-            listed, range(int(self.low[0]), int(self.high[0]) + 1), range(numbers[0], numbers[-1] + 1)
-        )
-        (count, steps), rng = _TABLE_TRIALS, np.random.default_rng(0)
-        fleet, rows = self.fleet(count, rng), np.arange(count)
-        states = fleet.reset(rows)
-        for _ in range(steps):
-            actions = rng.choice(numbers, count)
+        numbers, rng = self.actions.numbers(), np.random.default_rng(0)
+        states = range(int(self.low[0]), int(self.high[0]) + 1)
+        table = TransitionTable(listed, states, range(numbers[0], numbers[-1] + 1))
+        # Two copies, since each might have drawn a map of its own.
+        fleet, rows = self.fleet(2, rng), np.arange(2)
+        before = fleet.reset(rows)
+        for actions in rng.choice(numbers, (_TABLE_TRIALS // 2, 2)):
             step = fleet.step(rows, actions)
-            if not table.lists(table.pairs(states, actions), step):
+            if not table.lists(table.pairs(before, actions), step):
                 return None
-            states, over = step.observation, np.flatnonzero(step.terminated | step.truncated)
-            states[over] = fleet.reset(over)
+            before, over = step.observation, np.flatnonzero(step.terminated | step.truncated)
+            before[over] = fleet.reset(over)
         return table
 
     @cached_property
@@ -156,6 +162,15 @@ class EnvSystem:
             raise ShieldError(f"system.actions has {len(names)} names, but {self._id} has {space.n} actions.")
         numbers = range(space.start, space.start + space.n)
         return Actions(names=names or [str(number) for number in numbers], start=int(space.start))
+
+
+def _may_alter_steps(env: Env) -> bool:
+    """Whether a wrapper, or a subclass with a `step` of its own, may have made the table untrue."""
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) not in _HARMLESS_WRAPPERS:
+            return True
+        env = env.env
+    return sum("step" in vars(cls) for cls in type(env).__mro__ if cls is not gymnasium.Env) > 1
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -47,6 +47,8 @@ class Evaluation(Record):
     shielded: Measured
     unshielded: Measured
     claimed_failure_rate: float
+    barrier_broken: bool
+    """One episode over its damage budget refutes a claim that holds almost surely."""
     claim_refuted: bool
 
 
@@ -97,6 +99,7 @@ def evaluate(
             progress((shielded.episodes + unshielded.episodes) / (2 * episodes))
     # The claim says nothing of failures past its own horizon.
     covered = sum(step <= claim.horizon for step in shielded.failure_steps)
+    broken = guard.manifest.barrier is not None and shielded.over_budget > 0
     return Evaluation(
         controller=controller,
         seed=seed,
@@ -106,7 +109,8 @@ def evaluate(
         shielded=_measured(shielded, risk),
         unshielded=_measured(unshielded, risk),
         claimed_failure_rate=claim.failure_rate,
-        claim_refuted=binomial.lower_bound(covered, episodes, risk) > claim.failure_rate,
+        barrier_broken=broken,
+        claim_refuted=broken or binomial.lower_bound(covered, episodes, risk) > claim.failure_rate,
     )
 
 

@@ -22,6 +22,7 @@ class FunctionSystem:
     declared_bounds: DeclaredBounds | None = None
     tiles: list[str] | None = None
     table = None
+    steps_by_table = False
     placeable = True
     has_resets = False
     batch = 8192
@@ -46,9 +47,6 @@ class FunctionSystem:
 
     def fleet(self, count: int, rng: Rng) -> "_States":
         return _States(self, count, rng)
-
-    def step_by_table(self) -> None:
-        """There is no table."""
 
     def next_states(self, states: Array, actions: Array) -> Array:
         result = call_batched(self._function, self._who, states, actions)

@@ -26,6 +26,8 @@ class Tally:
     safe_endings: int = 0
     left_region: int = 0
     damages: int = 0
+    over_budget: int = 0
+    """Failures by damage, in episodes that had kept to the region."""
     failure_steps: list[int] = field(default_factory=list)
     """For each failed episode, the step that failed, from 1."""
     timeout_steps: list[int] = field(default_factory=list)
@@ -87,7 +89,9 @@ def roll_out(
         if outcome.damage.any():
             damages[rows] += outcome.damage
             tally.damages += int(outcome.damage.sum())
-            outcome.ending[damages[rows] > plant.config.barrier.budget] = Ending.FAILURE
+            over = damages[rows] > plant.config.barrier.budget
+            tally.over_budget += int((over & ~left[rows]).sum())
+            outcome.ending[over] = Ending.FAILURE
         if give_up(outcome):
             return False
         if outcome.ending.any():

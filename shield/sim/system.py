@@ -41,8 +41,12 @@ class System(Protocol):
     """A grid world's map, with one character for each state."""
     has_resets: bool
     """Whether the system picks its own starts; if not, they are drawn from a box."""
-    batch: int
-    """How many copies are worth running at once."""
+    steps_by_table: bool
+    """Set this to simulate from `table`, which is much faster."""
+
+    @property
+    def batch(self) -> int:
+        """How many copies are worth running at once."""
 
     @property
     def placeable(self) -> bool:
@@ -51,9 +55,6 @@ class System(Protocol):
     @property
     def table(self) -> "TransitionTable | None":
         """Every possible transition, if the system lists them."""
-
-    def step_by_table(self) -> None:
-        """From now on, simulate from `table` if there is one."""
 
     def fleet(self, count: int, rng: Rng) -> Fleet:
         """New copies, whose randomness follows from `rng`. An earlier fleet may no longer be used."""

@@ -64,14 +64,14 @@ class TransitionTable:
 
 
 class TableFleet:
-    """Resets by the environment, and steps by its table, which is far faster."""
+    """Resets by one copy of the environment, and steps by its table, which is far faster."""
 
     def __init__(self, table: TransitionTable, real: Fleet, count: int, rng: Rng) -> None:
         self._table, self._real, self._rng = table, real, rng
         self._states = np.zeros((count, 1))
 
     def reset(self, rows: Array, observations: Array | None = None) -> Array:
-        self._states[rows] = self._real.reset(rows)
+        self._states[rows] = self._real.reset(np.zeros_like(rows))
         return self._states[rows]
 
     def step(self, rows: Array, actions: Array) -> Step:

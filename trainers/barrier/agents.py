@@ -29,8 +29,9 @@ class Agent:
     """The length and the return of each episode of training."""
 
     def allowed_q(self, observation: int, info: dict[str, Any]) -> Array:
-        """Q + B at one state."""
-        return np.where(info.get("action_mask", 1), self.q[observation - self.first_state], -np.inf)
+        """Q + B at one state. An empty mask, as some environments give at an ending, bars nothing."""
+        mask = np.asarray(info.get("action_mask", 1))
+        return np.where(mask if mask.any() else 1, self.q[observation - self.first_state], -np.inf)
 
     def act(self, observation: int, info: dict[str, Any], epsilon: float = 0.0, rng: Rng | None = None) -> int:
         """The best allowed action. With `rng`, ties are broken at random, and so is a share `epsilon` of choices."""

@@ -23,7 +23,7 @@ _STEPS_PER_ROUND = 250_000
 
 
 class BarrierLearner:
-    """Trains in rounds until `finished`. Between rounds, `state` is all that is kept."""
+    """Trains in rounds while it `has_work`. Between rounds, `state` is all that is kept."""
 
     def __init__(self, plant: Plant, source: Source) -> None:
         self._plant, self._source, self._config = plant, source, plant.config.barrier
@@ -32,6 +32,9 @@ class BarrierLearner:
         self._tries = tries_needed(self.barrier.need.size, self._config.rarest, self._config.risk)
         self._exact: dict[str, Array] | None = None
         self.finished = False
+
+    def has_work(self, index: int) -> bool:
+        return not self.finished and (self._source != "episodes" or index * _STEPS_PER_ROUND < self._config.max_steps)
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         """Yields a guess at the share of all the work that is done."""
@@ -43,10 +46,8 @@ class BarrierLearner:
             steps = 0
             for stint in steer(self._plant, self.cells, self.barrier, self._tries, rng):
                 steps += stint
-                yield self._share_done(self.barrier.tries.sum(axis=1, keepdims=True) > 0)
-                if index * _STEPS_PER_ROUND + steps >= self._config.max_steps:
-                    break
-                if steps >= _STEPS_PER_ROUND:
+                yield self._share_done()
+                if steps >= min(_STEPS_PER_ROUND, self._config.max_steps - index * _STEPS_PER_ROUND):
                     return
             self.finished = True
 
@@ -87,9 +88,9 @@ class BarrierLearner:
         # An untried pair ranks behind the clean ones, and ahead of those that always damage.
         return FinishedBarrier(self.cells, need + (damages + 0.5) / (tries + 1) / 2, claim)
 
-    def _share_done(self, counted: Array | bool = True) -> float:
+    def _share_done(self) -> float:
         done = np.where(self.barrier.need > self._config.budget, 1, np.minimum(self.barrier.tries / self._tries, 1))
-        return float(done.mean(where=counted)) if np.any(counted) else 0.0
+        return float(done.mean())
 
     def _read_table(self) -> dict[str, Array]:
         plant, table = self._plant, self._plant.system.table

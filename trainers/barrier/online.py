@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from shield.arrays import Array
-from shield.environments import describe_spaces
+from shield.environments import describe_spaces, map_tiles, time_step, with_own_mask
 from shield.errors import ShieldError
 from shield.inputs import as_action_numbers
 from shield.sim.config_file import load_config
@@ -38,6 +38,8 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         found, expected = describe_spaces(env), (plant.region.observations.describe(), plant.actions.describe())
         if found != expected:
             raise ShieldError(f"The environment's spaces are {found}, but those of {config} are {expected}.")
+        if (map_tiles(env), time_step(env) or loaded.system.dt) != (plant.system.tiles, plant.system.dt):
+            raise ShieldError(f"The environment has another map or time step than that of {config}.")
         self._run = plan_run(plant, self._code, self._settings, seed=0, barrier="episodes")
         self._plant = plant.within(self._run.survey.observations)
         self._learner = BarrierLearner(self._plant, "episodes")
@@ -49,7 +51,7 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         observation, info = self.env.reset(seed=seed, options=options)
         self._budget_left = self.barrier.budget
         self._observation = np.array(observation, dtype=float).reshape(1, -1)
-        return observation, {**info, "action_mask": self.action_masks().astype(np.int8)}
+        return observation, {**info, "action_mask": with_own_mask(self.action_masks(), info).astype(np.int8)}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
         plant, cells, before = self._plant, self._learner.cells, self._observed()
@@ -69,7 +71,12 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         damage = bool(outcome.damage[0])
         self._budget_left -= damage
         report = {"proposed_action": proposed, "applied_action": applied, "overridden": applied != proposed}
-        info = {**info, **report, "damage": damage, "action_mask": self.action_masks().astype(np.int8)}
+        info = {
+            **info,
+            **report,
+            "damage": damage,
+            "action_mask": with_own_mask(self.action_masks(), info).astype(np.int8),
+        }
         return observation, reward, terminated, truncated, info
 
     def action_masks(self) -> Array:

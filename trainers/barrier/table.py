@@ -23,6 +23,8 @@ UNKNOWN = -2
 
 def tries_needed(pairs: int, rarest: float, risk: float) -> int:
     """ln(|S||A| / δ) / μ"""
+    if not (pairs >= 1 and 0 < rarest <= 1 and 0 < risk < 1):
+        raise ShieldError(f"Expected pairs >= 1, rarest in (0, 1] and risk in (0, 1); got {pairs}, {rarest}, {risk}.")
     return math.ceil(math.log(pairs / risk) / rarest)
 
 
@@ -34,12 +36,12 @@ def solve(
 
     The three arrays list every possible transition. A pair with none, or marked in `distrust`, is unsafe.
     """
-    pair, reached, damage = _checked(states, actions, pair, reached, damage, budget)
+    pair, reached, damage = _checked(states, actions, pair, reached, damage)
     unsafe = np.ones(states * actions, dtype=bool)
     unsafe[pair] = False
     if distrust is not None:
         unsafe |= distrust.ravel()
-    need = (unsafe * np.int8(budget + 1)).reshape(states, actions)
+    need = (unsafe * np.int8(_never(budget))).reshape(states, actions)
     spread(need, budget + 1, *_over_states(need, budget + 1), pair, reached, damage, np.empty_like(pair), 0, len(pair))
     return need
 
@@ -52,7 +54,7 @@ class Barrier:
         self.need = np.zeros((states, actions), dtype=np.int8)
         """What each pair is known to need. It starts at 0, so it is hopeful; `earned` is not."""
         self.tries: Array = np.zeros((states, actions))
-        self._states = _over_states(self.need, budget + 1)
+        self._states = _over_states(self.need, _never(budget))
         self._outbound = np.full(self.need.size, -1, dtype=np.int32)
         self._size = 0
         types = dict.fromkeys(("pair", "reached", "in_link", "out_link"), "i4") | {"damage": "?", "count": "f8"}
@@ -60,7 +62,7 @@ class Barrier:
 
     def observe(self, pair: ArrayLike, reached: ArrayLike, damage: ArrayLike) -> None:
         """Take in one transition, or arrays of them."""
-        new = _checked(*self.need.shape, pair, reached, damage, self.budget)
+        new = _checked(*self.need.shape, pair, reached, damage)
         first, c = self._size, self._columns
         if first + len(new[0]) > len(c["pair"]):
             self._columns = c = {name: np.resize(old, 2 * first + len(new[0])) for name, old in c.items()}
@@ -85,6 +87,13 @@ class Barrier:
         return solve(*self.need.shape, seen["pair"], seen["reached"], seen["damage"], self.budget, self.tries < tries)
 
 
+def _never(budget: int) -> int:
+    """The need of a pair for which the budget is not enough."""
+    if budget not in range(MAX_BUDGET + 1):
+        raise ShieldError(f"The budget must be a whole number from 0 to {MAX_BUDGET}, not {budget}.")
+    return budget + 1
+
+
 def _over_states(need: Array, never: int) -> tuple[Array, Array, Array]:
     """`least`, `inbound` and `below`, as `spread` needs them before the first transition."""
     least = np.append(reduce(np.minimum, need.T), np.array([never, 0], dtype=np.int8))
@@ -92,12 +101,12 @@ def _over_states(need: Array, never: int) -> tuple[Array, Array, Array]:
 
 
 def _checked(
-    states: int, actions: int, pair: ArrayLike, reached: ArrayLike, damage: ArrayLike, budget: int
+    states: int, actions: int, pair: ArrayLike, reached: ArrayLike, damage: ArrayLike
 ) -> tuple[Array, Array, Array]:
     """The compiled loops check no index, so this does."""
     pair, reached, damage = np.atleast_1d(pair, reached, damage)
-    if not 0 <= budget <= MAX_BUDGET:
-        raise ShieldError(f"The budget must be from 0 to {MAX_BUDGET}, not {budget}.")
+    if damage.dtype != bool and not np.isin(damage, (0, 1)).all():
+        raise ShieldError("damage must hold booleans.")
     if pair.ndim != 1 or not pair.shape == reached.shape == damage.shape:
         raise ShieldError("pair, reached and damage must be flat arrays of one length.")
     for indices, low, high in ((pair, 0, states * actions), (reached, UNKNOWN, states)):
