@@ -110,3 +110,10 @@ def test_files_and_runs_of_format_1_still_open(tmp_path, learner):
     shield("export", stored / learner, "--out", tmp_path / "new.onnx", *QUICK_CLAIM)
     states = np.random.default_rng(0).uniform([0, -1], [2.2, 1], (1000, 2))
     np.testing.assert_allclose(Shield.load(tmp_path / "new.onnx").values(states), old.values(states), atol=1e-4)
+
+
+def test_barrier_files_and_runs_of_format_1_still_open(tmp_path):
+    stored = ROOT / "tests" / "format-1"
+    shield("export", stored / "barrier", "--out", tmp_path / "new.onnx", *QUICK_CLAIM)
+    for guard in map(Shield.load, (stored / "barrier.onnx", tmp_path / "new.onnx")):
+        assert [guard.filter(1, 1, [budget]).overridden for budget in (0, 1)] == [True, False]

@@ -29,7 +29,7 @@ class PlacedExperience:
         self._steps = self._path_steps()
         # An environment steps one state at a time, so it gets fewer paths. So does a plant with long ones.
         pairs = int((2048 if plant.system.has_resets else 8192) * (_LEAST_STEPS / self._steps) ** 0.5)
-        self._quarter = max(pairs // plant.actions.count, pairs // 4) // 4
+        self._quarter = pairs // min(plant.actions.count, 6) // 4
         self._mistakes = self._anywhere(self._quarter)
         guard = CriticGuard(self._trimmed, plant, TRAINING_THRESHOLD)
         try:
