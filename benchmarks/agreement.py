@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from shield import Shield
-from shield.trainers.critic import CriticGuard
+from shield.trainers.critic import CriticGuard, scores
 from shield.trainers.export import open_run
 
 STATES = 100_000
@@ -24,4 +24,6 @@ if __name__ == "__main__":
     trainer = CriticGuard(trainee.learner.critic(), trainee.plant, guard.threshold).filter_batch(states, actions)
     row = {f"other_{key}": int((getattr(file, key) != getattr(trainer, key)).sum()) for key in ("action", "reason")}
     gap = float(np.abs(file.value - trainer.value).max())
+    ranked = np.sort(scores(trainee.learner.critic().estimate(states[file.action != trainer.action])))
+    row["widest_tie"] = float((ranked[:, -1] - ranked[:, -2]).max(initial=0))
     print(json.dumps({"shield": sys.argv[2], "states": STATES, **row, "largest_value_gap": gap}))

@@ -65,4 +65,4 @@ def test_the_wheel_holds_every_file(run):
     for folder in ("shield", "trainers", "policies", "configs"):
         for path in (ROOT / folder).rglob("*.*"):
             name = path.relative_to(ROOT).as_posix()
-            assert path.suffix == ".pyc" or (name if folder == "shield" else f"shield/{name}") in installed
+            assert "__pycache__" in name or (name if folder == "shield" else f"shield/{name}") in installed
