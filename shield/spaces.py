@@ -37,10 +37,14 @@ class Observations(Record):
     def bounds(self) -> tuple[Array, Array]:
         return np.array(self.low), np.array(self.high)
 
+    def state_count(self) -> int:
+        """Of a discrete observation."""
+        return int(self.high[0] - self.low[0]) + 1
+
     def describe(self) -> str:
         if self.kind == "box":
             return describe_space("box", len(self.names))
-        return describe_space("discrete", int(self.high[0] - self.low[0]) + 1, int(self.low[0]))
+        return describe_space("discrete", self.state_count(), int(self.low[0]))
 
     def domain(self) -> tuple[Array, Array]:
         """The float32 bounds outside which nothing passes."""

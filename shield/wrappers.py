@@ -100,7 +100,7 @@ def _report(proposed: Any, decision: Decisions) -> Info:
 class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
     """Filters each action. `override_penalty` is subtracted from the reward of an overridden step.
 
-    `damage` is the config's damage function. A file with a budget needs it, unless its config gave a rule.
+    `damage` is the config's damage function. Without it, or a rule in the file, a damage budget is not used.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ class Calibration:
     def __init__(
         self, plant: Plant, margin: ScaledMargin, target: ClaimConfig, seed: int, report: Callable[[str], None]
     ) -> None:
-        self._plant, self._margin, self._target, self._seed, self._report = (plant, margin, target, seed, report)
+        self._plant, self._margin, self._target, self._seed, self._report = plant, margin, target, seed, report
         self._tuning_episodes = math.ceil(10 / target.failure_rate)
 
     def run(self, candidate: Callable[[float], Shield]) -> tuple[float, Claim]:
@@ -155,5 +155,4 @@ class Calibration:
 
 
 def _lost(outcome: Outcome) -> bool:
-    """Leaving the region counts too, since nothing is known out there."""
-    return bool(((outcome.ending == Ending.FAILURE) | (outcome.ending == Ending.LEFT_REGION)).any())
+    return bool(outcome.unsafe().any())

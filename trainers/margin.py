@@ -53,7 +53,7 @@ class ScaledMargin:
         """Where to read the estimates after each step, and what the backup needs."""
         margin = magnify(self.distance(outcome.observation))
         inside = self._plant.region.nearest(outcome.observation)
-        unsafe = (outcome.ending == Ending.FAILURE) | (outcome.ending == Ending.LEFT_REGION)
+        unsafe = outcome.unsafe()
         safe = outcome.ending == Ending.SAFE
         # A failure that the distance did not see coming is as bad as the distance was hopeful.
         margin[unsafe] = -np.abs(margin[unsafe])

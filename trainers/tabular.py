@@ -127,7 +127,7 @@ def _grid_shape(plant: Plant, given: list[int] | None) -> list[int]:
     region, actions = plant.region, plant.actions.count
     width = len(region.low)
     if region.discrete:
-        shape = [int(region.high[0] - region.low[0]) + 1]
+        shape = [region.observations.state_count()]
     elif not plant.system.placeable:
         raise ShieldError("learner.kind: a grid needs a plant that can be put in any state. Use deep.")
     else:

@@ -41,6 +41,10 @@ class Outcome(NamedTuple):
     stopped: Array
     """The system itself cannot go on. After other endings, it could."""
 
+    def unsafe(self) -> Array:
+        """Leaving the region counts as well as failing, since nothing is known out there."""
+        return (self.ending == Ending.FAILURE) | (self.ending == Ending.LEFT_REGION)
+
 
 class Plant:
     def __init__(self, config: Config, folder: Path) -> None:

@@ -22,7 +22,7 @@ class Cells:
             raise ShieldError("barrier.grid: numbered states need no grid. Remove it.")
         if not region.discrete and len(grid or ()) != width:
             raise ShieldError(f"barrier.grid: give the number of cells along each of the {width} observations.")
-        shape = grid or [int(region.high[0] - region.low[0]) + 1]
+        shape = grid or [region.observations.state_count()]
         self.count, self.actions = math.prod(shape), plant.actions.count
         if self.count * self.actions > MAX_PAIRS:
             raise ShieldError(
@@ -53,7 +53,6 @@ class Cells:
 
     def reached(self, outcome: Outcome) -> Array:
         """The cell that each step led to, or END or UNKNOWN. A time-out ends nothing."""
-        lost = (outcome.ending == Ending.FAILURE) | (outcome.ending == Ending.LEFT_REGION)
         # With constraints, the value objects to these steps. If the barrier did too, rounding would spread it.
         beyond = END if self._plant.config.has_value() else UNKNOWN
-        return np.select([lost, outcome.ending == Ending.SAFE], [beyond, END], self.of(outcome.observation))
+        return np.select([outcome.unsafe(), outcome.ending == Ending.SAFE], [beyond, END], self.of(outcome.observation))
