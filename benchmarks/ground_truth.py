@@ -6,17 +6,21 @@ recoverable state but never invent one.
 """
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
 
 from shield.sim.config_file import load_config
 from shield.sim.plant import Plant
+from shield.sim.user_code import load_callable
 
 HORIZON = 1000
 BEAM_WIDTHS = (1, 16, 256)
 GRID_NODES = 250_000
 SWEEPS = 400
+# Continuous actions: the levels of each part that the search uses, and the uniform draws judged at each state.
+LEVELS, DRAWS = 3, 2
 STATES, SEED = 10_000, 7000
 
 
@@ -24,6 +28,11 @@ class GroundTruth:
     def __init__(self, plant: Plant):
         """`plant` is given by a step function."""
         self.plant, self.region = plant, plant.region
+        self.continuous = plant.actions.kind == "continuous"
+        if self.continuous:
+            self.moves = np.array(list(product(*np.linspace(plant.actions.low, plant.actions.high, LEVELS).T)))
+        else:
+            self.moves = plant.actions.numbers()
         width = len(self.region.low)
         self.shape = (min(round(GRID_NODES ** (1 / width)), 301),) * width
         nodes = np.indices(self.shape).reshape(width, -1).T / (self.shape[0] - 1)
@@ -37,8 +46,9 @@ class GroundTruth:
 
     def successors(self, states):
         """[states, actions, n]"""
-        count = self.plant.actions.count
-        reached = self.plant.system.next_states(states.repeat(count, axis=0), np.tile(np.arange(count), len(states)))
+        count = len(self.moves)
+        moves = np.resize(self.moves, (len(states) * count, *self.moves.shape[1:]))
+        reached = self.plant.system.next_states(states.repeat(count, axis=0), moves)
         return self.region.wrapped(reached).reshape(len(states), count, states.shape[1])
 
     def margin(self, states):
@@ -73,7 +83,7 @@ class GroundTruth:
             if not len(owner):
                 break
             frontier = self.successors(frontier).reshape(-1, starts.shape[1])
-            owner = owner.repeat(self.plant.actions.count)
+            owner = owner.repeat(len(self.moves))
             keep = np.flatnonzero(self.plant.constraints.hold(frontier))
             score = self.guess(frontier[keep])
             keep = keep[np.argsort(owner[keep] - score / 100)]
@@ -88,25 +98,43 @@ class GroundTruth:
         return np.isin(np.arange(len(starts)), owner)
 
     def safe_pairs(self, count, seed):
-        """States drawn from the box of starts that meet the constraints, and which actions are safe at each."""
-        low, high = self.plant.system.start_box
-        states = np.random.default_rng(seed).uniform(low, high, (20 * count, len(low)))
+        """States from the box of starts that meet the constraints, actions for each, and which are safe.
+
+        Last comes whether each state is recoverable.
+        """
+        (low, high), space, rng = self.plant.system.start_box, self.plant.actions, np.random.default_rng(seed)
+        states = rng.uniform(low, high, (20 * count, len(low)))
         states = states[self.plant.constraints.hold(states)][:count]
-        return states, self.recoverable(self.successors(states).reshape(-1, len(low))).reshape(len(states), -1)
+        if self.continuous:
+            actions = rng.uniform(space.low, space.high, (len(states), DRAWS, *space.row))
+        else:
+            actions = np.tile(self.moves, (len(states), 1))
+        reached = self.plant.system.next_states(states.repeat(actions.shape[1], axis=0), np.concatenate(actions))
+        safe = self.recoverable(self.region.wrapped(reached)).reshape(len(states), -1)
+        recoverable = safe.any(axis=1)
+        if self.continuous:
+            recoverable[~recoverable] = self.recoverable(states[~recoverable])
+        return states, actions, safe, recoverable
 
 
 @cache
 def reference(config):
-    return GroundTruth(Plant(*load_config(config))).safe_pairs(STATES, SEED)
+    """A plant whose file has an `observe` function is searched in its own states, and judged by what that returns."""
+    loaded, folder = load_config(config)
+    states, *rest = GroundTruth(Plant(loaded, folder)).safe_pairs(STATES, SEED)
+    file = (loaded.system.step or "").partition(":")[0]
+    if file and "def observe(" in (folder / file).read_text():
+        states = load_callable(f"{file}:observe", folder)(states)
+    return states, *rest
 
 
 def accuracy(guard, config):
-    states, safe = reference(config)
-    passes = guard.values(states) >= guard.threshold
-    recoverable = safe.any(axis=1)
+    states, actions, safe, recoverable = reference(config)
+    overridden = guard.filter_batch(states.repeat(actions.shape[1], axis=0), np.concatenate(actions)).overridden
+    passes, admitted = ~overridden.reshape(safe.shape), ~guard.filter_batch(states, guard.fallback(states)).overridden
     return {
         "recoverable": round(recoverable.mean(), 4),
-        "coverage": round(passes.any(axis=1)[recoverable].mean(), 4),
+        "coverage": round(admitted[recoverable].mean(), 4),
         "permissiveness": round(passes[safe].mean(), 4),
         "unsafe_pairs_passed": int(passes[~safe].sum()),
     }

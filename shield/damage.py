@@ -36,7 +36,7 @@ class DamageRule(Record):
 def judge_steps(judge: StepJudge, who: str, discrete: bool, *step: Any) -> Array:
     """Call `judge` on copies of a batch of steps, and check its answer. Numbered states go in as integers."""
     count, kind = len(step[1]), np.int64 if discrete else np.float64
-    before, actions, rewards, reached, terminated = map(np.array, step, (kind, np.int64, np.float64, kind, bool))
+    before, actions, rewards, reached, terminated = map(np.array, step, (kind, None, np.float64, kind, bool))
     answer = np.asarray(judge(before.reshape(count, -1), actions, rewards, reached.reshape(count, -1), terminated))
     if answer.shape not in ((count,), (count, 1)):
         raise ShieldError(

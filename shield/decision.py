@@ -1,7 +1,7 @@
 """What a shield answers."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shield.arrays import Array
 
@@ -19,8 +19,8 @@ class Reason(IntEnum):
 
 
 class Decision(NamedTuple):
-    action: int
-    """The action to apply."""
+    action: Any
+    """The action to apply: an int if actions are discrete, and otherwise an array."""
     overridden: bool
     value: float
     """The safety value of the proposed action; -inf if it could not be judged."""

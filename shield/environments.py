@@ -10,9 +10,10 @@ from gymnasium.vector import VectorEnv
 
 import shield.envs  # noqa: F401  (registers the shipped environments for all who work with Gymnasium)
 from shield.arrays import Array
+from shield.env_spaces import describe_actions, describe_observations, read_bounds
 from shield.errors import ShieldError
 from shield.manifest import Manifest
-from shield.spaces import DeclaredBounds, describe_space
+from shield.spaces import DeclaredBounds
 
 AnyEnv = Env[Any, Any] | VectorEnv[Any, Any, Any]
 
@@ -59,7 +60,7 @@ def with_own_mask(masks: Array, info: dict[str, Any]) -> Array:
 
 def describe_spaces(env: AnyEnv) -> tuple[str, str]:
     observation_space, action_space = _spaces(env)
-    return _describe(observation_space), _describe(action_space)
+    return describe_observations(observation_space), describe_actions(action_space)
 
 
 def check_fit(manifest: Manifest, env: AnyEnv, check_bounds: bool = True) -> None:
@@ -73,15 +74,19 @@ def check_fit(manifest: Manifest, env: AnyEnv, check_bounds: bool = True) -> Non
     if manifest.barrier and manifest.barrier.tiles and map_tiles(env) not in (None, manifest.barrier.tiles):
         raise ShieldError("This shield's barrier was made for another map. Train a shield for this one.")
     observation_space = _spaces(env)[0]
-    if check_bounds and isinstance(observation_space, spaces.Box):
+    if isinstance(observation_space, spaces.Dict):
+        observation_space = spaces.Dict(
+            [(part.key, observation_space[part.key]) for part in manifest.observations.parts]
+        )
+    if check_bounds and read_bounds(observation_space) is not None:
         _check_bounds(manifest.declared_bounds, observation_space, _spaces(env.unwrapped)[0])
 
 
-def _check_bounds(trained_on: DeclaredBounds | None, space: spaces.Box, unwrapped: Space[Any]) -> None:
+def _check_bounds(trained_on: DeclaredBounds | None, space: Space[Any], unwrapped: Space[Any]) -> None:
     """Other bounds are the sign of other units, as after a wrapper that normalises observations."""
     if trained_on is None and isinstance(unwrapped, spaces.Box) and unwrapped.shape == space.shape:
-        trained_on = DeclaredBounds.of(unwrapped.low, unwrapped.high)
-    if trained_on is not None and trained_on != DeclaredBounds.of(space.low, space.high):
+        trained_on = read_bounds(unwrapped)
+    if trained_on is not None and trained_on != read_bounds(space):
         raise ShieldError(
             f"The environment's observation space is {space}, but this shield expects {trained_on}. "
             "Put the shield inside any wrapper that rescales observations. "
@@ -102,9 +107,3 @@ def _spaces(env: AnyEnv) -> tuple[Space[Any], Space[Any]]:
     if isinstance(env, VectorEnv):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space
-
-
-def _describe(space: Space[Any]) -> str:
-    if isinstance(space, spaces.Discrete):
-        return describe_space("discrete", int(space.n), int(space.start))
-    return describe_space("box", space.low.size) if isinstance(space, spaces.Box) else str(space)

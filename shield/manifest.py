@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from shield.actions import Actions
 from shield.damage import DamageRule
 from shield.errors import ShieldError
-from shield.spaces import Actions, DeclaredBounds, Observations, Record
+from shield.spaces import DeclaredBounds, Observations, Record
 
 FORMAT_VERSION = 1
 METADATA_KEY = "shield.manifest"
@@ -60,8 +61,20 @@ class BarrierClaim(Record):
 
 
 class MemoryColumn(Record):
-    name: Literal["budget"]
+    name: Literal["budget", "hold"]
     start: float
+
+
+Mode = Literal["switch", "nearest", "smooth"]
+
+
+class Override(Record):
+    """How an action is replaced."""
+
+    mode: Mode = "switch"
+    max_fall: float | None = None
+    """For `smooth`: the share of the value above the threshold that one step may use up."""
+    hold_steps: int = 0
 
 
 class Manifest(Record):
@@ -75,7 +88,8 @@ class Manifest(Record):
     """Of the environment trained on, those that change its units or timing."""
     dt: float | None
     threshold: float
-    emergency_action: int
+    override: Override = Field(default_factory=Override)
+    emergency_action: int | list[int] | list[float]
     claim: Claim | None
     """None while a candidate is being measured, and in a file that admits no start."""
     admits_no_start: bool = False

@@ -1,7 +1,7 @@
 """Loading a shield file and asking it. Every decision is made by the file's graph."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,18 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from shield import checksum
+from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.damage import spend
 from shield.decision import Decision, Decisions, Reason
 from shield.errors import ShieldError
 from shield.files import MAX_MODEL_BYTES, locate, read_limited
 from shield.inference import open_session
-from shield.inputs import NO_ACTION, as_action_numbers, as_floats
+from shield.inputs import as_floats
 from shield.manifest import METADATA_KEY, Manifest
+from shield.spaces import concatenate_parts
 
+Observation = ArrayLike | Mapping[str, Any]
 _REASONS = tuple(Reason)
 # Rows for each run of the graph. Small runs stay in the cache, and memory stays flat.
 _CHUNK = 2048
@@ -40,7 +43,11 @@ class Shield:
         declared = self.manifest.declared_bounds
         self._shape = declared.shape if declared else (self._width,)
         self._outputs = ["safe_action", "value", "reason"] + ["next_memory"] * bool(self.manifest.memory)
-        self._numbers = self.manifest.actions.numbers()
+        self._parts = self.manifest.observations.parts
+        self._actions = actions = self.manifest.actions
+        self._action_row, self._action_shape = actions.row, actions.shape
+        self._numbers = None if isinstance(actions, ContinuousActions) else actions.numbers()
+        self.has_budget = any(column.name == "budget" for column in self.manifest.memory)
 
     @classmethod
     def load(cls, name: str | os.PathLike[str]) -> "Shield":
@@ -56,30 +63,31 @@ class Shield:
         """The least value that passes."""
         return self.manifest.threshold
 
-    def initial_memory(self, count: int | None = None) -> Array | None:
-        """The memory at the start of an episode, [k] or [count, k]. None for a file that keeps none."""
+    def initial_memory(self, count: int | None = None, budget: bool = True) -> Array | None:
+        """The memory at the start of an episode, [k] or [count, k]. None for a file that keeps none.
+
+        Turn `budget` off if damage will not be counted.
+        """
         if not self.manifest.memory:
             return None
-        start = np.array([column.start for column in self.manifest.memory], dtype=np.float32)
+        start = np.array([each.start * (budget or each.name != "budget") for each in self.manifest.memory], np.float32)
         return start if count is None else np.tile(start, (count, 1))
 
-    def filter(self, observation: ArrayLike, action: ArrayLike, memory: ArrayLike | None = None) -> Decision:
+    def filter(self, observation: Observation, action: ArrayLike, memory: ArrayLike | None = None) -> Decision:
         """Pass or replace one action. A wrong shape raises ValueError; a bad reading gets a reason."""
-        proposed = as_action_numbers(action)
-        if proposed.ndim:
-            raise ShieldError(f"Got an action of shape {proposed.shape}; this shield takes one number.")
+        proposed = self._actions.read(action)
+        if proposed.shape != self._action_row:
+            proposed = self._action_rows(proposed, ())
         kept = None if memory is None else self._memory(memory, ())[None]
-        applied, value, reason, *after = self._run(self._one_row(observation), proposed[None], kept)
-        code = reason.item()
-        return Decision(applied.item(), code != 0, value.item(), _REASONS[code], after[0][0] if after else None)
+        applied, value, reason, *after = self._run(self.row(observation), proposed[None], kept)
+        code, answer = reason.item(), applied.reshape(self._action_shape) if self._action_row else applied.item()
+        return Decision(answer, code != 0, value.item(), _REASONS[code], after[0][0] if after else None)
 
-    def filter_batch(self, observations: ArrayLike, actions: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
-        """`filter` for observations [B, n], actions [B] and memory [B, k]. Rows do not affect each other."""
-        rows, proposed = self._rows(observations), as_action_numbers(actions)
-        if proposed.shape != (len(rows),):
-            raise ShieldError(
-                f"Got actions of shape {proposed.shape} for {len(rows)} observations; expected ({len(rows)},)."
-            )
+    def filter_batch(self, observations: Observation, actions: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
+        """`filter` for observations [B, n], actions [B] or [B, m], and memory [B, k]. Rows do not affect each other."""
+        rows, proposed = self.rows(observations), self._actions.read(actions)
+        if proposed.shape != (len(rows), *self._action_row):
+            proposed = self._action_rows(proposed, (len(rows),))
         kept = None if memory is None else self._memory(memory, (len(rows),))
         if len(rows) <= _CHUNK:
             results = self._run(rows, proposed, kept)
@@ -90,20 +98,21 @@ class Shield:
         applied, value, reason, *after = results
         return Decisions(applied, reason != 0, value, reason, *after)
 
-    def filter_every_action(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
+    def filter_every_action(self, observations: Observation, memory: ArrayLike | None = None) -> Decisions:
         """`filter_batch` for each observation with each action in turn: B × actions rows."""
-        rows, count = self._rows(observations), len(self._numbers)
-        kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(count, 0)
-        return self.filter_batch(rows.repeat(count, 0), self._numbers[None].repeat(len(rows), 0).ravel(), kept)
+        numbers, rows = self._listed_actions(), self.rows(observations)
+        kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(len(numbers), 0)
+        actions = numbers[None].repeat(len(rows), 0).reshape(-1, *self._action_row)
+        return self.filter_batch(rows.repeat(len(numbers), 0), actions, kept)
 
-    def values(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
+    def values(self, observations: Observation, memory: ArrayLike | None = None) -> Array:
         """The value of every action, [B, actions], for observations [B, n]."""
-        return self.filter_every_action(observations, memory).value.reshape(-1, len(self._numbers))
+        return self.filter_every_action(observations, memory).value.reshape(-1, len(self._listed_actions()))
 
-    def fallback(self, observations: ArrayLike, memory: ArrayLike | None = None) -> Array:
-        """The replacement action, [B], for observations [B, n]."""
-        rows = self._rows(observations)
-        return self.filter_batch(rows, np.full(len(rows), NO_ACTION), memory).action
+    def fallback(self, observations: Observation, memory: ArrayLike | None = None) -> Array:
+        """The safety policy's action, [B] or [B, m], for observations [B, n]."""
+        rows = self.rows(observations)
+        return self.filter_batch(rows, np.full((len(rows), *self._action_row), self._actions.invalid), memory).action
 
     def wrap(self, controller: Callable[[Any], Any], damaged: Callable[[], bool] | None = None) -> "ShieldedController":
         """A controller that gives `controller`'s action, or its replacement.
@@ -131,13 +140,37 @@ class Shield:
             raise ShieldError(f"Got memory of shape {array.shape}; expected {(*batch, len(names))}, holding {names}.")
         return array
 
-    def _one_row(self, observation: ArrayLike) -> Array:
+    def _listed_actions(self) -> Array:
+        if self._numbers is None:
+            raise ShieldError("Continuous actions cannot be listed. Give those that you want to filter_batch.")
+        return self._numbers
+
+    def _action_rows(self, proposed: Array, batch: tuple[int, ...]) -> Array:
+        """For actions in the plant's own shape, or of one part and with no axis for it."""
+        if proposed.shape == (*batch, *self._action_shape) or (self._action_row == (1,) and proposed.shape == batch):
+            return proposed.reshape(*batch, *self._action_row)
+        if batch:
+            raise ShieldError(
+                f"Got actions of shape {proposed.shape} for {batch[0]} observations; "
+                f"expected {(*batch, *self._action_row)}."
+            )
+        names = self._actions.names
+        takes = f"{len(names)} ({', '.join(names)})" if self._action_row else "one number"
+        raise ShieldError(f"Got an action of shape {proposed.shape}; this shield takes {takes}.")
+
+    def row(self, observation: Any) -> Array:
+        """One observation as the graph reads it, float32 [1, n]."""
+        if self._parts and isinstance(observation, Mapping):
+            return concatenate_parts(observation, self._parts, np.float32)[None]
         array = as_floats(observation, np.float32, "observation")
         if array.shape != self._shape and (array.ndim > 1 or array.size != self._width):
             raise self._shape_error(f"an observation of shape {array.shape}")
         return array.reshape(1, -1)
 
-    def _rows(self, observations: ArrayLike) -> Array:
+    def rows(self, observations: Any) -> Array:
+        """A batch of observations as the graph reads it, float32 [B, n]."""
+        if self._parts and isinstance(observations, Mapping):
+            return concatenate_parts(observations, self._parts, np.float32, batch=True)
         array = as_floats(observations, np.float32, "observations")
         if array.shape[1:] == self._shape or (array.ndim == 1 and (self._width == 1 or array.size == 0)):
             return array.reshape(-1, self._width)
@@ -161,22 +194,23 @@ class ShieldedController:
         self.controller = controller
         self._damaged = damaged
         self.last_decision: Decision | None = None
-        self.memory = None if damaged is None else guard.initial_memory()
+        self.memory = guard.initial_memory(budget=damaged is not None)
 
-    def __call__(self, observation: Any) -> int:
+    def __call__(self, observation: Any) -> Any:
         if self._damaged is not None and self.last_decision is not None:
             if (damaged := self._damaged()) not in (False, True):
                 raise ShieldError(f"`damaged` must return True or False, not {damaged!r}.")
-            self.memory = spend(self.last_decision.memory, damaged)
+            if self.guard.has_budget:
+                self.memory = spend(self.memory, damaged)
         # The controller is not trusted, and could change the observation in place.
-        reading = as_floats(observation, np.float32, "observation").copy()
+        reading = self.guard.row(observation)[0].copy()
         decision = self.guard.filter(reading, self.controller(observation), self.memory)
-        self.last_decision = decision
+        self.last_decision, self.memory = decision, decision.memory
         return decision.action
 
     def reset(self) -> None:
         """Start a new episode. The controller's own `reset` is called if it has one."""
         self.last_decision = None
-        self.memory = None if self._damaged is None else self.guard.initial_memory()
+        self.memory = self.guard.initial_memory(budget=self._damaged is not None)
         if hasattr(self.controller, "reset"):
             self.controller.reset()

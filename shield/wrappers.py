@@ -2,16 +2,19 @@
 
 import math
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any, SupportsFloat
 
 import numpy as np
 
+from shield.actions import DiscreteActions
 from shield.arrays import Array
 from shield.damage import StepJudge, judge_steps, spend
 from shield.decision import Decisions
 from shield.errors import ShieldError, missing_extra
-from shield.inputs import as_action_numbers
 from shield.runtime import Shield
+from shield.spaces import concatenate_parts
 
 try:
     import gymnasium
@@ -42,44 +45,60 @@ class _Shielding:
         manifest = self.guard.manifest
         check_fit(manifest, env, check_bounds)
         self._damage = damage or (manifest.barrier.damage_rule if manifest.barrier else None)
-        self._numbers = manifest.actions.numbers()
+        self._actions = actions = manifest.actions
+        # Gymnasium's masks cannot describe other actions.
+        self._numbers = actions.numbers() if isinstance(actions, DiscreteActions) else None
         self._rows: Array | None = None
         self._count = env.num_envs if isinstance(env, VectorEnv) else 1
         # A budget is used only if damage can be counted.
-        self._memory = None if self._damage is None else self.guard.initial_memory(self._count)
+        self._memory = self.guard.initial_memory(self._count, budget=self._damage is not None)
 
     def _clear_memory(self, chosen: Array | bool) -> None:
         if self._memory is not None:
-            self._memory[chosen] = self.guard.initial_memory()
+            self._memory[chosen] = self.guard.initial_memory(budget=self._damage is not None)
 
-    def _count_damage(self, decisions: Decisions, rewards: Any, reached: Any, terminated: Any) -> Info:
+    def _remember(self, decisions: Decisions, rewards: Any, reached: Callable[[], Array], terminated: Any) -> Info:
+        """Keep the decisions' memory, less any damage that their step did."""
+        self._memory = decisions.memory
         if self._damage is None:
             return {}
         discrete = self.guard.manifest.observations.kind == "discrete"
-        step = self._observed(), decisions.action, rewards, reached, terminated
+        step = self._observed(), decisions.action, rewards, reached(), terminated
         damage = judge_steps(self._damage, "The damage function", discrete, *step)
-        self._memory = spend(decisions.memory, damage)
+        if self.guard.has_budget:
+            self._memory = spend(self._memory, damage)
         return {"damage": damage}
 
-    def _observe(self, observations: Any, info: Info) -> Array:
-        """Keep the observations for the next decision, and return their int8 action masks."""
-        # A copy, because the agent may change what it is handed.
-        self._rows = np.array(observations).reshape(self._count, -1)
-        self._options = self.guard.filter_every_action(self._rows, self._memory)
+    def _flat(self, observations: Any, batch: bool) -> Array:
+        """Always a copy, because the agent may change what it is handed."""
+        if parts := self.guard.manifest.observations.parts:
+            observations = concatenate_parts(observations, parts, np.float64, batch)
+        return np.array(observations).reshape(self._count if batch else 1, -1)
+
+    def _observe(self, rows: Array, info: Info) -> Array | None:
+        """Keep the observations for the next decision, and return their int8 action masks, if there can be any."""
+        self._rows = rows
+        if self._numbers is None:
+            return None
+        self._options = options = self.guard.filter_every_action(rows, self._memory)
         # The actions that pass or, where none does, the replacement. So no mask is empty.
-        self._masks = with_own_mask(self._options.action.reshape(self._count, -1) == self._numbers, info)
+        self._masks = with_own_mask(options.action.reshape(self._count, -1) == self._numbers, info)
         return self._masks.astype(np.int8)
 
     def _decide(self, proposed: Array) -> Decisions:
-        """Each real action was judged for the mask, so the graph runs again only for an impossible one."""
+        """Each discrete action was judged for the mask, so the graph runs again only for an impossible one."""
         rows = self._observed()
-        if proposed.shape == (self._count,):
+        if self._numbers is not None and proposed.shape == (self._count,):
             chosen = np.flatnonzero(proposed[:, None] == self._numbers)
             if len(chosen) == self._count:
                 action, overridden, value, reason, memory = self._options
                 kept = None if memory is None else memory[chosen]
                 return Decisions(action[chosen], overridden[chosen], value[chosen], reason[chosen], kept)
         return self.guard.filter_batch(rows, proposed, self._memory)
+
+    def _for_env(self, decisions: Decisions, space: gymnasium.Space[Any]) -> Array:
+        """A copy in the environment's own shape and type."""
+        return decisions.action.reshape(self._count, *self._actions.shape).astype(space.dtype)
 
     def _observed(self) -> Array:
         if self._rows is None:
@@ -120,28 +139,30 @@ class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._clear_memory(True)
-        return observation, {**info, "action_mask": self._observe(observation, info)[0]}
+        return observation, self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
-        proposed = as_action_numbers(action)[None]
+        proposed = self._actions.read(action)[None].copy()
         decisions = self._decide(proposed)
-        observation, reward, terminated, truncated, info = self.env.step(decisions.action.item())
-        report = _report(proposed, decisions) | self._count_damage(decisions, [reward], [observation], [terminated])
+        applied = self._for_env(decisions, self.action_space)[0] if self._numbers is None else decisions.action.item()
+        observation, reward, terminated, truncated, info = self.env.step(applied)
+        report = _report(proposed, decisions)
+        report |= self._remember(decisions, [reward], lambda: self._flat(observation, batch=False), [terminated])
         if self.override_penalty and decisions.overridden[0]:
             reward = float(reward) - self.override_penalty
-        plain = {key: values.item() for key, values in report.items()}
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            {**info, **plain, "action_mask": self._observe(observation, info)[0]},
-        )
+        plain = {key: values.item() if values.ndim == 1 else values[0] for key, values in report.items()}
+        return observation, reward, terminated, truncated, self._with_mask(observation, info) | plain
 
     def action_masks(self) -> Array:
         """The current mask as booleans, under the name that maskable agents call."""
+        if self._numbers is None:
+            raise ShieldError("Only Discrete actions have a mask. Other actions are filtered all the same.")
         self._observed()
         return self._masks[0].copy()
+
+    def _with_mask(self, observation: Any, info: Info) -> Info:
+        masks = self._observe(self._flat(observation, batch=False), info)
+        return {**info} if masks is None else {**info, "action_mask": masks[0]}
 
 
 class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
@@ -173,15 +194,11 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
         return observations, self._with_masks(observations, info)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
-        proposed = as_action_numbers(actions)
+        proposed = self._actions.read(actions)
         decisions = self._decide(proposed)
-        observations, rewards, terminated, truncated, info = self.env.step(decisions.action)
-
-        reached = observations
-        if "final_obs" in info:
-            reached = [new if last is None else last for new, last in zip(observations, info["final_obs"], strict=True)]
+        observations, rewards, terminated, truncated, info = self.env.step(self._for_env(decisions, self.action_space))
         report = _report(proposed, decisions)
-        report |= self._count_damage(decisions, rewards, reached, terminated)
+        report |= self._remember(decisions, rewards, partial(self._reached, observations, info), terminated)
         # An environment that is being reset ignores its action, so nothing was decided there.
         acted = ~self._resetting
         self._clear_memory(self._resetting | info.get("_final_obs", False))
@@ -193,8 +210,16 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
             info["final_info"] = {**info["final_info"], **_for_some(report, info["_final_info"])}
         return observations, rewards, terminated, truncated, self._with_masks(observations, info)
 
+    def _reached(self, observations: Any, info: Info) -> Array:
+        rows = self._flat(observations, batch=True)
+        for row in np.flatnonzero(info.get("_final_obs", False)):
+            rows[row] = self._flat(info["final_obs"][row], batch=False)
+        return rows
+
     def _with_masks(self, observations: Any, info: Info) -> Info:
-        masks = self._observe(observations, info)
+        masks = self._observe(self._flat(observations, batch=True), info)
+        if masks is None:
+            return info
         return {**info, "action_mask": masks, "_action_mask": np.ones(self.num_envs, dtype=bool)}
 
 
@@ -202,6 +227,6 @@ def _for_some(report: Info, present: Array) -> Info:
     """Gymnasium's form for vector info: zero where an entry is absent, and `_key` to say where it is not."""
     info: Info = {}
     for key, values in report.items():
-        info[key] = np.where(present, values, values.dtype.type(0))
+        info[key] = np.where(present, values.T, values.dtype.type(0)).T
         info[f"_{key}"] = present.copy()
     return info

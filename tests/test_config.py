@@ -26,7 +26,7 @@ CLEAN = (ROOT / "examples" / "tank" / "tank.yaml").read_text()
         ("  level: [0.2, 2.0]", "", "Give limits by name, or a margin function"),
         ("[-1, 1]", "[-1, .inf]", "line 6: system.state.inflow"),
         ("[-1, 1]", "[1e9, 1.000001e9]", "too narrow for the float32"),
-        ("[close, hold, open]", "{valve: [-1, 1]}", "Continuous actions are not supported"),
+        ("[close, hold, open]", "{valve: [shut, open]}", "system.actions.valve"),
         ("[close, hold, open]", "[a, a]", "same name"),
         ("  dt:", "  env: CartPole-v1\n  dt:", "exactly one of step, builtin and env"),
         ("  dt:", "  periodic: [levels]\n  dt:", "Did you mean 'level'?"),

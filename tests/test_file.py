@@ -90,7 +90,7 @@ def test_code_that_a_file_names_is_never_run(tmp_path, monkeypatch, config):
 
 
 def test_names_reach_the_terminal_as_text(tmp_path):
-    path = edited(tmp_path / "a.onnx", actions={"names": ["\x1b[2Jleft", "\x9bright"]})
+    path = edited(tmp_path / "a.onnx", actions={"kind": "discrete", "names": ["\x1b[2Jleft", "\x9bright"]})
     assert "\\x1b[2Jleft, 1 = \\x9bright" in shield("inspect", path).stdout
     assert json.loads(shield("inspect", path, "--json").stdout)["actions"]["names"] == ["\x1b[2Jleft", "\x9bright"]
 

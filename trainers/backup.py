@@ -14,7 +14,6 @@ from shield.arrays import Array
 CEILING = 1.0
 FLOOR = -1.0
 FIRST_GAMMA = 0.9
-_LIFT = 0.03
 ROOMY = 0.3
 """Values above this have room to spare."""
 _ANNEALED_BY = 0.6
@@ -31,6 +30,16 @@ class Arrival(NamedTuple):
     """Nothing follows, or nothing can be learned of what follows."""
 
 
+class Shaping(NamedTuple):
+    lift: float = 0.03
+    """How much more is discounted where there is room to spare."""
+    margin_share: float = 0.0
+    """The margin's share in the outlook. Where all is lost and values are flat, it still says which way is best."""
+
+
+_PLAIN, _LIFTED = Shaping(lift=0.0), Shaping()
+
+
 def safety_backup(margin: Array, value_next: Array, gamma: Array | float) -> Array:
     """Discounted safety target (Fisac et al. 2019, eq. 7): (1 - γ) l + γ min(l, V').
 
@@ -44,27 +53,55 @@ def annealed_gamma(progress: float, final: float) -> float:
     return 1 - (1 - FIRST_GAMMA) * ((1 - final) / (1 - FIRST_GAMMA)) ** min(1.0, progress / _ANNEALED_BY)
 
 
-def one_step_targets(arrival: Arrival, ahead: Array, gamma: float, lift: float = 0.0) -> Array:
+def one_step_targets(arrival: Arrival, ahead: Array, gamma: float, shaping: Shaping = _PLAIN) -> Array:
     """Targets [B, 2] for the steps that led to `arrival`, from the fallback's estimates [B, 2] there."""
     value_next = np.where(arrival.final, arrival.margin, ahead[:, 0] - arrival.overshoot)
     # With γ near 1 the minimum keeps every downward error, and values sink over a long run. Discounting
     # more where there is room to spare pulls them back up, and moves no level set below ROOMY.
-    discount = gamma - lift * np.maximum(value_next - ROOMY, 0)
+    discount = gamma - shaping.lift * np.maximum(value_next - ROOMY, 0)
     value = np.maximum(safety_backup(arrival.margin, value_next, discount), FLOOR)
     # Bounded, and not carried past a failure: a network's outlook can otherwise feed on itself and diverge.
     outlook_next = np.where(arrival.final | (arrival.margin < 0), value, np.clip(ahead[:, 1], FLOOR, CEILING))
-    return np.stack([value, value + _OUTLOOK_DISCOUNT * (outlook_next - value)], axis=1)
+    now = value + shaping.margin_share * (arrival.margin - value)
+    return np.stack([value, now + _OUTLOOK_DISCOUNT * (outlook_next - now)], axis=1)
 
 
-def lambda_targets(arrivals: Arrival, ahead: Array, goes_on: Array, gamma: float, lam: float) -> Array:
+def lambda_targets(
+    arrivals: Arrival,
+    ahead: Array,
+    goes_on: Array,
+    gamma: float,
+    lam: float,
+    taken: Array | None = None,
+    shaping: Shaping = _LIFTED,
+) -> Array:
     """λ-returns [T, B, 2] along paths [T, B].
 
     `goes_on[t]` says that step t + 1 continues the path with the fallback's action. Where it does not,
-    and at the end, the estimates `ahead` stand in for the rest.
+    and at the end, the estimates `ahead` stand in for the rest. A path may go on with other actions if
+    `taken[t]` holds the estimates of step t + 1's action: then only the error in those is carried back.
     """
-    targets = np.empty_like(ahead)
+    targets, taken = np.empty_like(ahead), ahead if taken is None else taken
     later = ahead[-1]
     for t in reversed(range(len(ahead))):
-        blend = ahead[t] + (lam * goes_on[t])[:, None] * (later - ahead[t]) if t + 1 < len(ahead) else later
-        targets[t] = later = one_step_targets(Arrival(*(part[t] for part in arrivals)), blend, gamma, _LIFT)
+        blend = ahead[t] + (lam * goes_on[t])[:, None] * (later - taken[t]) if t + 1 < len(ahead) else later
+        targets[t] = later = one_step_targets(Arrival(*(part[t] for part in arrivals)), blend, gamma, shaping)
     return targets
+
+
+def branch_targets(
+    arrivals: Arrival, ahead: Array, taken: Array, goes_on: Array, gamma: float, lam: float, shaping: Shaping
+) -> Array:
+    """Targets [T, B, J, 2], where the first of J actions is a path's own and the others branch off for one step.
+
+    Each branch ends close to the path, so the error that the path finds there is taken to be its error too.
+    """
+    own = lambda_targets(
+        Arrival(*(part[:, :, 0] for part in arrivals)), ahead[:, :, 0], goes_on, gamma, lam, taken, shaping
+    )
+    error = np.zeros_like(own)
+    error[:-1] = (lam * goes_on[:-1])[..., None] * (own[1:] - taken[:-1])
+    corrected = (ahead + error[:, :, None]).reshape(-1, 2)
+    return one_step_targets(Arrival(*(part.ravel() for part in arrivals)), corrected, gamma, shaping).reshape(
+        ahead.shape
+    )

@@ -22,15 +22,18 @@ from shield.sim.starts import (
     hostile_episodes,
     share_of_starts_admitted,
 )
-from shield.trainers.margin import ScaledMargin, magnify
+from shield.trainers.margin import ScaledMargin
 
 # Scanned upwards and never bisected: failures need not fall as the threshold rises.
 THRESHOLDS = [
     *(0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.06, 0.07, 0.08, 0.09, 0.1, 0.115, 0.13, 0.15, 0.17, 0.2),
-    *(0.23, 0.26, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999),
+    *(0.23, 0.26, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.775, 0.8, 0.825, 0.85, 0.875, 0.9),
+    *(0.925, 0.95, 0.99, 0.999),
 ]
 _SCOUTS = 500
 _MAX_ATTEMPTS = 5
+# Where failures are tolerated, tuning allows this share of what confirmation does, so that it seldom needs a retry.
+_TUNING_SHARE = 0.75
 
 
 class Calibration:
@@ -38,7 +41,7 @@ class Calibration:
         self, plant: Plant, margin: ScaledMargin, target: ClaimConfig, seed: int, report: Callable[[str], None]
     ) -> None:
         self._plant, self._margin, self._target, self._seed, self._report = plant, margin, target, seed, report
-        self._tuning_episodes = math.ceil(10 / target.failure_rate)
+        self._tuning_episodes = target.episodes or math.ceil(10 / target.failure_rate)
 
     def run(self, candidate: Callable[[float], Shield]) -> tuple[float, Claim]:
         """The threshold and its claim. `candidate` makes the file for a threshold."""
@@ -76,7 +79,7 @@ class Calibration:
         """One batch in the real environment, since all the other episodes take the table's word."""
         system = self._plant.system
         system.steps_by_table = False
-        held = self._hostile_run(guard, [system.batch], Purpose.CONFIRM, 0, _lost) is not None
+        held = self._hostile_run(guard, [system.batch], Purpose.CONFIRM, 0) is not None
         system.steps_by_table = True
         if not held:
             raise ShieldError(
@@ -90,25 +93,36 @@ class Calibration:
     def _tune(self, guard: Shield, rung: int) -> bool:
         def close_call(outcome: Outcome) -> bool:
             # A loop that only just holds against these controllers would not hold against others.
-            near = magnify(self._margin.distance(outcome.observation)) < self._target.clearance * guard.threshold
-            return _lost(outcome) or bool((near & (outcome.ending != Ending.SAFE)).any())
+            near = self._margin.after(outcome) < self._target.clearance * guard.threshold
+            return not allowed and bool((near & (outcome.ending != Ending.SAFE)).any())
 
+        allowed = int(_TUNING_SHARE * self._confirmation(1)[2])
         # A small batch first, as most thresholds fail at once.
         sizes = batch_sizes(self._plant, self._tuning_episodes, _SCOUTS)
-        held = self._hostile_run(guard, sizes, Purpose.TUNE, rung, close_call) is not None
+        held = self._hostile_run(guard, sizes, Purpose.TUNE, rung, allowed, close_call) is not None
         verdict = f"holds in {self._tuning_episodes:,} episodes" if held else "fails, or nearly"
         self._report(f"Threshold {guard.threshold:<7g} {verdict}")
         return held
 
-    def _confirm(self, guard: Shield, attempt: int, starts_admitted: float) -> Claim | None:
+    def _confirmation(self, attempt: int) -> tuple[float, int, int]:
+        """An attempt's risk, its episodes, and how many of them may fail."""
         target = self._target
         # Halved at each attempt, so that all of them together risk no more than 1 - confidence.
         risk = (1 - target.confidence) / 2**attempt
-        sizes = batch_sizes(self._plant, max(binomial.episodes_needed(target.failure_rate, risk), len(HOSTILE)))
+        episodes = max(binomial.episodes_needed(target.failure_rate, risk), target.episodes or len(HOSTILE))
+        return (
+            risk,
+            episodes,
+            max(binomial.failures_allowed(target.failure_rate, episodes, risk), 0) if target.episodes else 0,
+        )
+
+    def _confirm(self, guard: Shield, attempt: int, starts_admitted: float) -> Claim | None:
+        target, (risk, episodes, allowed) = self._target, self._confirmation(attempt)
+        sizes = batch_sizes(self._plant, episodes)
         self._report(f"Confirming on {sum(sizes):,} fresh episodes")
-        tally = self._hostile_run(guard, sizes, Purpose.CONFIRM, attempt, _lost)
+        tally = self._hostile_run(guard, sizes, Purpose.CONFIRM, attempt, allowed)
         if tally is None:
-            self._report("One of them failed")
+            self._report(f"More than {allowed:,} of them failed" if allowed else "One of them failed")
             return None
         region = self._plant.region.sample(50_000, stream(self._seed, Purpose.DESCRIBE, 1))
         return Claim(
@@ -119,11 +133,11 @@ class Calibration:
             controllers=Counter(name for size in sizes for name in np.resize(list(HOSTILE), size).tolist()),
             starts=describe_hostile_starts(self._plant),
             episodes=tally.episodes,
-            failures=tally.failures,
+            failures=tally.lost,
             timeouts=len(tally.timeout_steps),
             safe_endings=tally.safe_endings,
             steps=tally.steps,
-            upper_bound=binomial.upper_bound(tally.failures, tally.episodes, risk),
+            upper_bound=binomial.upper_bound(tally.lost, tally.episodes, risk),
             attempt=attempt,
             tuning_episodes=self._tuning_episodes,
             overridden_share=tally.overridden_share,
@@ -132,9 +146,20 @@ class Calibration:
         )
 
     def _hostile_run(
-        self, guard: Shield, sizes: list[int], purpose: Purpose, position: int, give_up: Callable[[Outcome], bool]
+        self,
+        guard: Shield,
+        sizes: list[int],
+        purpose: Purpose,
+        position: int,
+        allowed: int = 0,
+        too_close: Callable[[Outcome], bool] = lambda outcome: False,
     ) -> Tally | None:
+        """None as soon as more than `allowed` episodes are lost. A barrier's budget is never to be passed."""
         tally = Tally()
+
+        def give_up(outcome: Outcome) -> bool:
+            return tally.lost > allowed or tally.over_budget > 0 or too_close(outcome)
+
         for batch, count in enumerate(sizes):
             rng = stream(self._seed, purpose, position, batch)
             episodes, hostile = hostile_episodes(self._plant, guard, count, rng)
@@ -150,9 +175,6 @@ class Calibration:
             "- Check that the plant can be kept within its constraints at all, with these actions and this dt.\n"
             "- Widen system.state so that it holds the paths that recover; if it is far wider, narrow it.\n"
             "- Train for longer: shield train ... --set learner.rounds=90\n"
-            "- Ask for less: shield export ... --set claim.failure_rate=0.01 (or claim.horizon, claim.min_admitted)"
+            "- Ask for less: shield export ... --set claim.failure_rate=0.01 (or claim.horizon, claim.min_admitted)\n"
+            "- For a hard plant, tolerate some failures: --set claim.failure_rate=0.1 --set claim.episodes=500"
         )
-
-
-def _lost(outcome: Outcome) -> bool:
-    return bool(outcome.unsafe().any())

@@ -1,7 +1,7 @@
 """What a learner hands to export, and the decisions that it makes while still in training."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from shield.sim.plant import Plant
 from shield.sim.seeds import Rng
 from shield.trainers.backup import FLOOR
 from shield.trainers.graph_builder import GraphBuilder
+
+if TYPE_CHECKING:
+    from shield.trainers.actor_critic import ActorCritic
 
 # The fallback takes the action with the highest value + OUTLOOK_WEIGHT * outlook...
 OUTLOOK_WEIGHT = 0.3
@@ -43,7 +46,7 @@ class Learner(Protocol):
 
     def restore(self, state: dict[str, Array]) -> None: ...
 
-    def critic(self) -> Critic: ...
+    def critic(self) -> "Critic | ActorCritic": ...
 
 
 def scores(estimates: Array) -> Array:
@@ -76,7 +79,7 @@ class CriticGuard:
 
     def __init__(self, critic: Estimator, plant: Plant, threshold: float) -> None:
         self.threshold = threshold
-        self._critic, self._region, self._start = critic, plant.region, plant.actions.start
+        self._critic, self._region, self._space = critic, plant.region, plant.choices
 
     def initial_memory(self, count: int) -> None:
         return None
@@ -85,20 +88,21 @@ class CriticGuard:
         estimates = self._estimate(observations)
         choice, best = fallback_estimates(estimates, self.threshold)
         inside = self._region.contains(observations)
-        value = np.where(inside, estimates[np.arange(len(actions)), actions - self._start, 0], -np.inf)
+        value = np.where(inside, estimates[np.arange(len(actions)), self._space.index(actions), 0], -np.inf)
         passes = value >= self.threshold
         reason = np.select(
             [~inside, passes, best[:, 0] >= 0],
             [Reason.OUT_OF_DOMAIN, Reason.PASSED, Reason.LOW_VALUE],
             Reason.UNRECOVERABLE,
         )
-        return Decisions(np.where(passes, actions, self._start + choice), ~passes, value, reason)
+        applied = self._space.numbers()[np.where(passes, self._space.index(actions), choice)]
+        return Decisions(applied, ~passes, value, reason)
 
     def values(self, observations: Array, memory: Array | None = None) -> Array:
         return np.where(self._region.contains(observations)[:, None], self._estimate(observations)[..., 0], -np.inf)
 
     def fallback(self, observations: Array) -> Array:
-        return self._start + fallback_estimates(self._estimate(observations), self.threshold)[0]
+        return self._space.numbers()[fallback_estimates(self._estimate(observations), self.threshold)[0]]
 
     def _estimate(self, observations: Array) -> Array:
         return self._critic.estimate(self._region.nearest(observations))

@@ -4,7 +4,7 @@ import numpy as np
 
 from shield.arrays import Array
 from shield.errors import ShieldError
-from shield.sim.plant import Ending, Episodes, Plant
+from shield.sim.plant import UNBOUNDED, Ending, Episodes, Plant
 from shield.sim.seeds import Rng
 from shield.spaces import Observations
 from shield.trainers.exploration import wander
@@ -50,26 +50,37 @@ def find_region(plant: Plant, visited: Array) -> Observations:
     return plant.region.observations.model_copy(update={"low": low.tolist(), "high": high.tolist()})
 
 
-def visit(plant: Plant, rng: Rng) -> Array:
-    """Observations [N, n] under random play. A placeable plant goes on from the outermost ones so far."""
-    held = rng.choice(plant.actions.numbers(), _EPISODES)
+def open_region(plant: Plant) -> Observations:
+    """With no sides but those that the config gives."""
+    low, high = np.clip([plant.system.low, plant.system.high], -UNBOUNDED, UNBOUNDED).tolist()
+    return plant.region.observations.model_copy(update={"low": low, "high": high})
+
+
+def visit(plant: Plant, rng: Rng) -> tuple[Array, Array]:
+    """Observations [N, n] under random play, and the simulator's margins [M, k].
+
+    A placeable plant goes on from the outermost ones so far.
+    """
+    held = plant.actions.sample(_EPISODES, rng)
     switch_rate = np.geomspace(1 / 100, 1, _EPISODES)
 
     def play(rows: Array, observations: Array) -> Array:
         switching = rng.random(_EPISODES) < switch_rate
-        held[switching] = rng.choice(plant.actions.numbers(), switching.sum())
+        held[switching] = plant.actions.sample(int(switching.sum()), rng)
         return held.copy()
 
     visited = Episodes(plant, _EPISODES, rng).observations
     visited = visited[np.isfinite(visited).all(axis=1)]
     if not len(visited):
         raise ShieldError("The environment's first observation is NaN or infinite.")
+    sensed = []
     for done in range(_PASSES):
         onward = _outermost(visited) if done and plant.system.placeable else None
         starts = None if onward is None else lambda count, pool=onward: rng.choice(pool, count)
         trace = wander(Episodes(plant, _EPISODES, rng, starts and starts(_EPISODES)), play, _STEPS, starts).flat()
         visited = np.concatenate([visited, trace.outcome.observation[trace.outcome.ending == Ending.NONE]])
-    return visited
+        sensed.append(trace.outcome.sensed)
+    return visited, np.concatenate(sensed)
 
 
 def _outermost(points: Array) -> Array:

@@ -8,7 +8,7 @@ from shield.sim.plant import Ending, Episodes, Plant
 from shield.sim.seeds import Rng
 from shield.trainers.backup import FLOOR, Arrival, lambda_targets
 from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
-from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
+from shield.trainers.experience import DOUBT_WEIGHT, DOUBTS, LAMBDA, TRAINING_THRESHOLD, Lesson, importance
 from shield.trainers.exploration import wander
 from shield.trainers.margin import ScaledMargin
 
@@ -18,9 +18,6 @@ _PATHS, _PATH_STEPS = 768, 24
 # and the fallback's show what can still be recovered.
 _SHIELDED, _FALLBACK, _UNSHIELDED = range(3)
 _SPELL_STEPS = np.array([40, 15, 4])
-# Random points of the region are taught as unsafe, so lightly that any real experience outweighs them.
-_DOUBTS = 1024
-_DOUBT_WEIGHT = 0.01
 
 
 class EpisodeExperience:
@@ -36,7 +33,7 @@ class EpisodeExperience:
             driver[changing] = rng.integers(3, size=changing.sum())
             proposed = hostile(rows, observations)
             shielded = guard.filter_batch(observations, proposed).action
-            return np.choose(driver, [shielded, guard.fallback(observations), proposed])
+            return np.stack([shielded, guard.fallback(observations), proposed])[driver, rows]
 
         self._steps = wander(Episodes(plant, _EPISODES, rng), explore, _STEPS).flat()
         self._reached, self._arrivals = margin.arrival(self._steps.outcome)
@@ -45,7 +42,7 @@ class EpisodeExperience:
         plant, steps = self._plant, self._steps
         first = self._rng.integers((_STEPS - _PATH_STEPS + 1) * _EPISODES, size=_PATHS)
         paths = first + _EPISODES * np.arange(_PATH_STEPS)[:, None]
-        actions = steps.action[paths] - plant.actions.start
+        actions = plant.choices.index(steps.action[paths])
 
         choice, ahead = fallback_estimates(self._trimmed.estimate(self._reached[paths.ravel()]), TRAINING_THRESHOLD)
         followed = choice.reshape(paths.shape) == np.roll(actions, -1, axis=0)
@@ -54,10 +51,10 @@ class EpisodeExperience:
         returns = lambda_targets(arrivals, ahead.reshape(*paths.shape, 2), goes_on, gamma, LAMBDA).reshape(-1, 2)
 
         observations = plant.region.nearest(steps.observation[paths.ravel()])
-        tried = actions.reshape(-1, 1) == np.arange(plant.actions.count)
+        tried = actions.reshape(-1, 1) == np.arange(plant.choices.count)
         weights = tried * importance(self._critic.estimate(observations)[..., 0], returns[:, :1])[:, None]
         return Lesson(
-            np.concatenate([observations, plant.region.sample(_DOUBTS, self._rng)]),
-            np.concatenate([returns, np.full((_DOUBTS, 2), FLOOR)])[:, None].repeat(plant.actions.count, axis=1),
-            np.concatenate([weights, np.full((_DOUBTS, plant.actions.count), _DOUBT_WEIGHT)]),
+            np.concatenate([observations, plant.region.sample(DOUBTS, self._rng)]),
+            np.concatenate([returns, np.full((DOUBTS, 2), FLOOR)])[:, None].repeat(plant.choices.count, axis=1),
+            np.concatenate([weights, np.full((DOUBTS, plant.choices.count), DOUBT_WEIGHT)]),
         )

@@ -10,6 +10,9 @@ from shield.arrays import Array
 TRAINING_THRESHOLD = 0.05
 LAMBDA = 0.9
 _FOCUS_WIDTH = 0.1
+# Random points of the region are taught as unsafe, so lightly that any real experience outweighs them.
+DOUBTS = 1024
+DOUBT_WEIGHT = 0.01
 
 
 class Lesson(NamedTuple):
@@ -19,6 +22,8 @@ class Lesson(NamedTuple):
     """[B, actions, 2]"""
     weights: Array
     """[B, actions]; 0 for an action that was not tried."""
+    actions: Array = np.empty(0)
+    """[B, actions, m], if they are continuous."""
 
 
 class Experience(Protocol):
@@ -26,7 +31,11 @@ class Experience(Protocol):
         """Fresh targets, from the critic as it now is."""
 
 
-def importance(*values: Array) -> Array:
-    """[B]: 1 if any of the values [B, k] is at the threshold, where errors decide; less further off."""
-    nearest = abs(np.concatenate(values, axis=1) - TRAINING_THRESHOLD).min(axis=1)
+def importance(*values: Array, spread: float = 0.0) -> Array:
+    """[B]: 1 if any of the values [B, k] is at the threshold, where errors decide; less further off.
+
+    The threshold may turn out up to `spread` higher than in training.
+    """
+    nearest = abs(np.concatenate(values, axis=1) - (TRAINING_THRESHOLD + spread / 2)).min(axis=1)
+    nearest = np.maximum(nearest - spread / 2, 0)
     return _FOCUS_WIDTH / (_FOCUS_WIDTH + nearest)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.sim.plant import Episodes, Outcome, Plant
 from shield.sim.rollout import Controller, batch_sizes
@@ -20,7 +21,7 @@ class Trace(NamedTuple):
 
     def flat(self) -> "Trace":
         def rows(array: Array) -> Array:
-            return array.reshape(-1, *array.shape[2:])
+            return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 
         return Trace(rows(self.observation), rows(self.action), Outcome(*map(rows, self.outcome)))
 
@@ -43,9 +44,19 @@ def in_batches(plant: Plant, count: int) -> list[Array]:
     return np.split(np.arange(count), np.cumsum(batch_sizes(plant, count))[:-1])
 
 
+def trial_actions(plant: Plant) -> Array:
+    """Every action; of continuous ones, the middle and up to 32 corners."""
+    space = plant.actions
+    if not isinstance(space, ContinuousActions):
+        return space.numbers()
+    corners = np.unique(space.corners(32, np.random.default_rng(0)), axis=0)
+    return np.concatenate([space.scale()[0][None], corners])
+
+
 def every_action(plant: Plant, states: Array) -> tuple[Array, Array]:
-    """Each state with each action: row s * actions + a."""
-    return states.repeat(plant.actions.count, axis=0), np.tile(plant.actions.numbers(), len(states))
+    """Each state with each trial action: row s * actions + a."""
+    actions = trial_actions(plant)
+    return states.repeat(len(actions), axis=0), np.concatenate([actions] * len(states))
 
 
 def try_actions(plant: Plant, starts: Array, actions: Array, rng: Rng) -> Outcome:

@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from shield.actions import ContinuousActions
 from shield.errors import ShieldError
 from shield.files import write_atomically
-from shield.manifest import BarrierClaim, Manifest, MemoryColumn
+from shield.manifest import BarrierClaim, Override
 from shield.runtime import Shield
 from shield.sim.config import Config
 from shield.sim.config_file import change_config
@@ -17,13 +19,14 @@ from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.sim.starts import NothingAdmitted
 from shield.trainers.calibration import THRESHOLDS, Calibration
-from shield.trainers.critic import Critic, CriticGuard
+from shield.trainers.critic import CriticGuard
 from shield.trainers.emergency import longest_surviving_action, named_action
-from shield.trainers.graph import shield_file
+from shield.trainers.graph import draft_manifest, shield_file
+from shield.trainers.override import chosen_override, memory_columns
 from shield.trainers.run_folder import BARRIER, VALUE, RunFolder, code_digests
 from shield.trainers.training import UNFINISHED_BARRIER, Trainee
 
-_SETTABLE = ("claim", "emergency_action", "barrier.allow_empty")
+_SETTABLE = ("claim", "override", "emergency_action", "barrier.allow_empty")
 
 
 def export(
@@ -50,22 +53,17 @@ def export(
 def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], None]) -> bytes:
     plant, seed, barrier = trainee.plant, trainee.run.seed, trainee.barrier
     critic = trainee.learner.critic() if trainee.learner else None
-    budget = config.barrier.budget
     given = config.emergency_action
-    draft = Manifest(
-        observations=plant.region.observations,
-        actions=plant.actions,
-        declared_bounds=plant.system.declared_bounds,
-        altering_wrappers=plant.system.altering_wrappers,
-        dt=plant.system.dt,
-        threshold=THRESHOLDS[0] if critic else 0.0,
-        emergency_action=plant.actions.start if given is None else named_action(given, plant.actions),
-        claim=None,
-        barrier=barrier.claim if barrier else None,
-        memory=[MemoryColumn(name="budget", start=budget)] if budget else [],
-        seed=seed,
-        config=config.model_dump(mode="json"),
-    )
+    settled = {
+        "override": chosen_override(config, plant.actions),
+        "barrier": barrier.claim if barrier else None,
+        "memory": memory_columns(config),
+        "seed": seed,
+        "config": config.model_dump(mode="json"),
+    }
+    if given is not None:
+        settled["emergency_action"] = named_action(given, plant.actions)
+    draft = draft_manifest(plant, THRESHOLDS[0] if critic else 0.0).model_copy(update=settled)
 
     def build(**changes: object) -> bytes:
         return shield_file(critic, barrier, draft.model_copy(update=changes))
@@ -73,7 +71,15 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
     calibration = Calibration(plant, trainee.margin, config.claim, seed, report)
     plant.system.steps_by_table = trainee.run.barrier == "table" and plant.system.table is not None
     if barrier is not None:
-        alone = Shield(shield_file(None, barrier, draft.model_copy(update={"threshold": 0.0})))
+        alone = Shield(
+            shield_file(
+                None,
+                barrier,
+                draft.model_copy(
+                    update={"threshold": 0.0, "override": Override(hold_steps=config.override.hold_steps)}
+                ),
+            )
+        )
         if calibration.starts_admitted(alone) < config.claim.min_admitted:
             if not config.barrier.allow_empty:
                 raise ShieldError(_why_empty(barrier.claim, not trainee.barrier_unfinished()))
@@ -130,6 +136,7 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
     if rounds_done < rounds:
         report("Note: this run is unfinished; `shield train --resume` finishes it.")
     trainee.settle_barrier()
+    trainee.settle_region()
     if code_digests(run.config, code) != run.code_digests:
         report("Note: the plant's code changed after training. The claim is measured on the code as it is now.")
     return trainee
@@ -145,11 +152,17 @@ def _check_destination(out: Path, overwrite: bool) -> None:
         raise ShieldError(f"Cannot write {out}: {parent} is not a folder that can be written to.")
 
 
-def _check_agreement(guard: Shield, critic: Critic | None, trainee: Trainee) -> None:
+def _check_agreement(guard: Shield, critic: Any, trainee: Trainee) -> None:
     plant, rng = trainee.plant, stream(guard.manifest.seed, Purpose.DESCRIBE, 3)
     points = plant.region.sample(10_000, rng).astype(np.float32).astype(float)
-    learned = CriticGuard(critic, plant, guard.threshold).values(points) if critic else np.zeros(())
+    if isinstance(plant.actions, ContinuousActions):
+        actions = plant.actions.read(plant.actions.sample(len(points), rng))
+        exported = guard.filter_batch(points, actions).value
+        learned = critic.estimate(points, plant.actions.to_unit(actions)[:, None])[..., 0].min(axis=1)
+    else:
+        exported = guard.values(points)
+        learned = CriticGuard(critic, plant, guard.threshold).values(points) if critic else np.zeros(())
     if trainee.barrier is not None:
         learned = np.where(trainee.barrier.allows(points), learned, -np.inf)
-    if not np.allclose(guard.values(points), learned, rtol=0, atol=1e-3):
+    if not np.allclose(exported, learned, rtol=1e-3, atol=1e-3):
         raise ShieldError("The exported graph does not give the learner's values, so no file was written.")

@@ -16,7 +16,7 @@ from shield.trainers.margin import ScaledMargin
 from shield.trainers.perceptron import Perceptron
 from shield.trainers.soap import Soap
 
-HIDDEN = [48, 48]
+_HIDDEN = [48, 48]
 _PAIRS = 8192
 _HALVINGS = 10
 # It is a cliff if, a hair from failing, this share of the states still has this much margin.
@@ -25,7 +25,26 @@ _STEPS, _BATCH, _RATE = 1500, 1024, 5e-3
 _LEAST_ACCURACY = 0.97
 
 
-def fit_if_needed(distance: Perceptron, plant: Plant, margin: ScaledMargin, rng: Rng) -> bool:
+class FailureDistance:
+    """Once fitted or restored, it stands in for the margin function."""
+
+    def __init__(self, plant: Plant, margin: ScaledMargin, rng: Rng) -> None:
+        self._plant, self._margin, self._network = plant, margin, Perceptron(plant, _HIDDEN, 1, rng)
+
+    def fit_if_needed(self, rng: Rng) -> None:
+        if _try_to_fit(self._network, self._plant, self._margin, rng):
+            self._margin.learned_distance = self._network
+
+    def use_if_stored(self, state: dict[str, Array]) -> None:
+        if "distance_0" in state:
+            self._margin.learned_distance = self._network
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        used = self._margin.learned_distance is not None
+        return {f"distance_{i}": layer for i, layer in enumerate(self._network.layers) if used}
+
+
+def _try_to_fit(distance: Perceptron, plant: Plant, margin: ScaledMargin, rng: Rng) -> bool:
     """Whether `distance` was fitted, and describes the failures well enough to be used."""
     if not plant.system.placeable or not (plant.system.has_resets or plant.config.margin):
         return False
@@ -54,7 +73,7 @@ def _close_in_on_failure(plant: Plant, rng: Rng) -> tuple[list[Array], list[Arra
     failed: list[Array] = []
     near = plant.region.wrapped(rng.uniform(*plant.allowed_box(), (2 * _PAIRS, len(plant.region.low))))
     starts = np.concatenate([near, plant.region.sample(2 * _PAIRS, rng)])
-    actions = rng.choice(plant.actions.numbers(), len(starts))
+    actions = plant.actions.sample(len(starts), rng)
     fails = attempt(starts, actions)
     if fails.any() and not fails.all():
         safe, doomed = starts[rng.choice(np.flatnonzero(~fails), _PAIRS)], rng.choice(np.flatnonzero(fails), _PAIRS)

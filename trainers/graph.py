@@ -1,40 +1,59 @@
 """The decision graph: the whole of a shield's logic, as one ONNX file. docs/file-format.md specifies it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 from shield import checksum
+from shield.actions import ContinuousActions
 from shield.decision import Reason
 from shield.manifest import METADATA_KEY, Manifest
+from shield.sim.plant import Plant
 from shield.spaces import Observations
-from shield.trainers.critic import PASSING_BONUS, Critic
+from shield.trainers.candidates import Candidates, ContinuousCandidates, ListedCandidates
 from shield.trainers.graph_builder import GraphBuilder
 
 if TYPE_CHECKING:
     from shield.trainers.barrier.finished import FinishedBarrier
 
 
-def shield_file(critic: Critic | None, barrier: "FinishedBarrier | None", manifest: Manifest) -> bytes:
+def draft_manifest(plant: Plant, threshold: float) -> Manifest:
+    """What follows from the plant alone. The emergency action is a stand-in."""
+    space = plant.actions
+    return Manifest(
+        observations=plant.region.observations,
+        actions=space,
+        declared_bounds=plant.system.declared_bounds,
+        altering_wrappers=plant.system.altering_wrappers,
+        dt=plant.system.dt,
+        threshold=threshold,
+        emergency_action=space.low if isinstance(space, ContinuousActions) else space.numbers()[0].tolist(),
+        claim=None,
+        seed=0,
+        config={},
+    )
+
+
+def shield_file(critic: Any, barrier: "FinishedBarrier | None", manifest: Manifest) -> bytes:
+    """`critic` is what the plant's learner hands to export, or None for a barrier alone."""
     graph = GraphBuilder()
     _add_decision(graph, critic, barrier, manifest)
     tensor = helper.make_tensor_value_info
+    kind = TensorProto.FLOAT if isinstance(manifest.actions, ContinuousActions) else TensorProto.INT64
     inputs = [
         tensor("observation", TensorProto.FLOAT, ["B", len(manifest.observations.names)]),
-        tensor("action", TensorProto.INT64, ["B"]),
+        tensor("action", kind, ["B", *manifest.actions.row]),
     ]
     outputs = [
-        tensor("safe_action", TensorProto.INT64, ["B"]),
+        tensor("safe_action", kind, ["B", *manifest.actions.row]),
         tensor("value", TensorProto.FLOAT, ["B"]),
         tensor("reason", TensorProto.INT32, ["B"]),
     ]
     if manifest.memory:
         # An input that has an initializer may be left out. Its one row then serves the whole batch.
         graph.constant(np.zeros((1, len(manifest.memory))), name="memory")
-        shape = graph("Concat", graph("Shape", "action"), graph.integers([len(manifest.memory)]), axis=0)
-        graph("Expand", "memory", shape, output="next_memory")
         inputs.append(tensor("memory", TensorProto.FLOAT, [None, len(manifest.memory)]))
         outputs.append(tensor("next_memory", TensorProto.FLOAT, ["B", len(manifest.memory)]))
     model = graph.model(inputs, outputs)
@@ -43,42 +62,22 @@ def shield_file(critic: Critic | None, barrier: "FinishedBarrier | None", manife
     return checksum.seal(model.SerializeToString())
 
 
-def _add_decision(
-    g: GraphBuilder, critic: Critic | None, barrier: "FinishedBarrier | None", manifest: Manifest
-) -> None:
+def _add_decision(g: GraphBuilder, critic: Any, barrier: "FinishedBarrier | None", manifest: Manifest) -> None:
     """Each test asks "is it good?", which NaN fails, and never "is it bad?", which NaN would pass."""
-    nearest, inside, finite = _read_observation(g, manifest.observations)
-    threshold, actions = g.constant(manifest.threshold), manifest.actions
-    if critic is None:
-        values = scores = g.constant(0)
-    else:
-        values, scores = critic.add_to(g, nearest)
-        bonus = g("Where", g("GreaterOrEqual", values, threshold), g.constant(PASSING_BONUS), g.constant(0))
-        scores = g("Add", scores, bonus)
-    if barrier is not None:
-        allowed, rank = barrier.add_to(g, nearest, "memory" if manifest.memory else None)
-        values = g("Where", allowed, values, g.constant(-np.inf))
-        # The barrier's own order decides where there is no value, and where it allows nothing.
-        scores = (
-            g("Neg", rank)
-            if critic is None
-            else g("Where", allowed, scores, g("Sub", g.constant(-PASSING_BONUS), rank))
-        )
-
-    fallback = g("ArgMax", scores, axis=1, keepdims=0)
-    # Gather would read -1 as the last action, so the index is clipped, and then compared with what came in.
-    known = g("Clip", "action", g.integers(actions.start), g.integers(actions.start + actions.count - 1))
-    valid = g("Equal", known, "action")
-    index = g("Sub", known, g.integers(actions.start)) if actions.start else known
-
-    column = g.integers([1])
-
-    def value_of(indices: str) -> str:
-        return g("GatherND", values, g("Unsqueeze", indices, column), batch_dims=1)
-
-    value = g("Where", g("And", inside, valid), value_of(index), g.constant(-np.inf), output="value")
-    passes = g("GreaterOrEqual", value, threshold)
-    recoverable = g("GreaterOrEqual", value_of(fallback), g.constant(0))
+    point, inside, finite = _read_observation(g, manifest.observations)
+    override, continuous = manifest.override, isinstance(manifest.actions, ContinuousActions)
+    actions: Candidates = (
+        ContinuousCandidates(g, point, critic) if continuous else ListedCandidates(g, point, critic, barrier, manifest)
+    )
+    judged = g("And", inside, actions.valid)
+    value = g("Where", judged, actions.value, g.constant(-np.inf), output="value")
+    least = _least_value(g, actions.best, manifest)
+    passes, may_adjust = g("GreaterOrEqual", value, least), judged
+    if (hold := g.memory_column(manifest, "hold")) is not None:
+        free = g("Squeeze", g("LessOrEqual", hold, g.constant(0)), g.integers([1]))
+        passes, may_adjust = g("And", passes, free), g("And", judged, free)
+    if manifest.memory:
+        _add_next_memory(g, passes, manifest)
 
     def code(reason: Reason) -> str:
         return g.constant(reason, np.int32)
@@ -86,18 +85,45 @@ def _add_decision(
     reason = code(Reason.LOW_VALUE)
     if barrier is not None:
         reason = g("Where", g("Greater", value, g.constant(-np.inf)), reason, code(Reason.BARRIER))
-    reason = g("Where", recoverable, reason, code(Reason.UNRECOVERABLE))
+    reason = g("Where", g("GreaterOrEqual", actions.best, g.constant(0)), reason, code(Reason.UNRECOVERABLE))
     reason = g("Where", passes, code(Reason.PASSED), reason)
     reason = g("Where", inside, reason, code(Reason.OUT_OF_DOMAIN))
-    reason = g("Where", valid, reason, code(Reason.INVALID_ACTION))
+    reason = g("Where", actions.valid, reason, code(Reason.INVALID_ACTION))
     g("Where", finite, reason, code(Reason.INVALID_OBSERVATION), output="reason")
 
-    if actions.start:
-        fallback = g("Add", fallback, g.integers(actions.start))
+    def choose(flag: str, first: str, second: str, output: str | None = None) -> str:
+        by_row = g("Unsqueeze", flag, g.integers([1])) if manifest.actions.row else flag
+        return g("Where", by_row, first, second, output=output)
+
     # A state that does not exist has no nearest neighbour to speak for it.
     has_fallback = inside if manifest.observations.kind == "discrete" else finite
-    replacement = g("Where", has_fallback, fallback, g.integers(manifest.emergency_action))
-    g("Where", passes, "action", replacement, output="safe_action")
+    emergency = g.constant(manifest.emergency_action, np.float32 if continuous else np.int64)
+    replacement = choose(has_fallback, actions.fallback, emergency)
+    if override.mode != "switch":
+        replacement = choose(may_adjust, actions.nearest(least), replacement)
+    choose(passes, actions.proposed, replacement, "safe_action")
+
+
+def _least_value(g: GraphBuilder, best: str, manifest: Manifest) -> str:
+    """What an action needs in order to pass, [B] or [1]."""
+    threshold, fall = g.constant([manifest.threshold]), manifest.override.max_fall
+    if fall is None:
+        return threshold
+    # Taken from the fallback's value and not added to the threshold, so that rounding cannot refuse the fallback.
+    return g("Max", threshold, g("Sub", best, g("Mul", g("Relu", g("Sub", best, threshold)), g.constant(fall))))
+
+
+def _add_next_memory(g: GraphBuilder, passes: str, manifest: Manifest) -> None:
+    columns, passed = [], g("Unsqueeze", passes, g.integers([1]))
+    if (budget := g.memory_column(manifest, "budget")) is not None:
+        columns.append(g("Expand", budget, g("Shape", passed)))
+    if (hold := g.memory_column(manifest, "hold")) is not None:
+        # An override with no hold under way begins one. So does a count that makes no sense.
+        steps = g.constant(manifest.override.hold_steps)
+        running = g("And", g("Greater", hold, g.constant(0)), g("LessOrEqual", hold, steps))
+        left = g("Relu", g("Sub", g("Where", running, hold, steps), g.constant(1)))
+        columns.append(g("Where", passed, g.constant(0), left))
+    g("Concat", *columns, axis=1, output="next_memory")
 
 
 def _read_observation(g: GraphBuilder, observations: Observations) -> tuple[str, str, str]:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from shield.arrays import Array
+from shield.manifest import Manifest
 
 # Old enough for onnxruntime 1.17 and for ONNX-to-C generators.
 _OPSET = 18
@@ -36,6 +37,13 @@ class GraphBuilder:
     def linear(self, source: str, layer: Array) -> str:
         """`layer` holds the weights, with the biases as its last row."""
         return self("Gemm", source, self.constant(layer[:-1]), self.constant(layer[-1]))
+
+    def memory_column(self, manifest: Manifest, name: str) -> str | None:
+        """[B, 1], or [1, 1] if `memory` was left out. None if the file has no such column."""
+        names: list[str] = [column.name for column in manifest.memory]
+        if name not in names:
+            return None
+        return "memory" if len(names) == 1 else self("Gather", "memory", self.integers([names.index(name)]), axis=1)
 
     def grid_position(self, source: str, low: ArrayLike, spacing: ArrayLike, periods: Array) -> str:
         """In units of `spacing` from `low`, and wrapped along the axes whose period is not 0."""

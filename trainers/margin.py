@@ -24,11 +24,12 @@ def magnify(distance: Array) -> Array:
 class ScaledMargin:
     def __init__(self, plant: Plant, survey: Survey) -> None:
         self._plant = plant
-        low, high = plant.allowed_box()
+        low, high = self.box = plant.allowed_box()
         self._unit = np.maximum((high - low) / 2, 1e-30)
         self._low = np.where(survey.low_walls, low, -np.inf)[:, None]
         self._high = np.where(survey.high_walls, high, np.inf)[:, None]
         self._scales = np.array(survey.margin_scales)[:, None]
+        self._sensed_scales = np.array(survey.sensed_scales)
         self.allows: Allows = None
         """With a barrier, the value is that of a fallback which keeps to what the barrier allows."""
         self.learned_distance: Callable[[Array], Array] | None = None
@@ -49,9 +50,16 @@ class ScaledMargin:
         # fmax turns NaN into the floor.
         return np.fmax(np.minimum(to_walls.min(axis=0), others.min(axis=0, initial=CEILING)), FLOOR)
 
+    def after(self, outcome: Outcome) -> Array:
+        """The margin that each step led to, [B]."""
+        distance = self.distance(outcome.observation)
+        if len(self._sensed_scales):
+            distance = np.fmax(np.minimum(distance, (outcome.sensed / self._sensed_scales).min(axis=1)), FLOOR)
+        return magnify(distance)
+
     def arrival(self, outcome: Outcome) -> tuple[Array, Arrival]:
         """Where to read the estimates after each step, and what the backup needs."""
-        margin = magnify(self.distance(outcome.observation))
+        margin = self.after(outcome)
         inside = self._plant.region.nearest(outcome.observation)
         unsafe = outcome.unsafe()
         safe = outcome.ending == Ending.SAFE

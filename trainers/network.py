@@ -10,7 +10,7 @@ from shield.trainers.perceptron import Perceptron
 
 class Network(Perceptron):
     def __init__(self, plant: Plant, hidden: list[int], rng: Rng) -> None:
-        self._actions = plant.actions.count
+        self._actions = plant.choices.count
         super().__init__(plant, hidden, 2 * self._actions, rng)
 
     def estimate(self, observations: Array) -> Array:
@@ -18,5 +18,5 @@ class Network(Perceptron):
 
     def add_to(self, graph: GraphBuilder, observations: str) -> tuple[str, str]:
         hidden = self.add_hidden_layers(graph, observations)
-        heads = self.layers[-1].detach().numpy().reshape(-1, self._actions, 2)
+        heads = self.last_layer().reshape(-1, self._actions, 2)
         return graph.linear(hidden, heads[..., 0]), graph.linear(hidden, scores(heads))

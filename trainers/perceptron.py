@@ -18,6 +18,8 @@ _CHUNK = 2048
 
 class Perceptron:
     def __init__(self, plant: Plant, hidden: list[int], outputs: int, rng: Rng) -> None:
+        # One thread is as fast at this size, and repeats exactly however many cores there are.
+        torch.set_num_threads(1)
         low, high = plant.allowed_box()
         region, self._angles = plant.region, plant.region.periodic
         self._centre = ((low + high) / 2).astype(np.float32)
@@ -54,6 +56,9 @@ class Perceptron:
     def __call__(self, observations: Array) -> Array:
         with torch.inference_mode():
             return torch.cat([self.forward(part) for part in self.features(observations).split(_CHUNK)]).numpy()
+
+    def last_layer(self) -> Array:
+        return self.layers[-1].detach().numpy()
 
     def add_hidden_layers(self, graph: GraphBuilder, observations: str) -> str:
         # The centre is not folded into the biases: beside a large offset, float32 would lose the signal.

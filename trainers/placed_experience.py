@@ -10,13 +10,10 @@ from shield.sim.starts import NothingAdmitted, admitted_points, toward_edge
 from shield.trainers.backup import Arrival, lambda_targets
 from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
 from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
-from shield.trainers.exploration import every_action, in_batches, try_every_action, wander
+from shield.trainers.exploration import every_action, in_batches, wander
 from shield.trainers.margin import ScaledMargin
+from shield.trainers.state_sampling import LEAST_STEPS, anywhere, jitter, path_steps
 
-# A path is long enough for the distance to change by about _REACH. A shorter one adds up more of the
-# network's errors; a longer one blames the state for more of the fallback's mistakes.
-_REACH = 0.3
-_LEAST_STEPS, _MOST_STEPS = 12, 64
 _LOOP_STEPS = 400
 
 
@@ -26,26 +23,28 @@ class PlacedExperience:
     def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
         self._plant, self._margin, self._critic, self._rng = plant, margin, critic, rng
         self._trimmed = Trimmed(critic, margin.allows)
-        self._steps = self._path_steps()
+        self._steps = path_steps(plant, margin, rng)
         # An environment steps one state at a time, so it gets fewer paths. So does a plant with long ones.
-        pairs = int((2048 if plant.system.has_resets else 8192) * (_LEAST_STEPS / self._steps) ** 0.5)
-        self._quarter = pairs // min(plant.actions.count, 6) // 4
-        self._mistakes = self._anywhere(self._quarter)
+        pairs = int((2048 if plant.system.has_resets else 8192) * (LEAST_STEPS / self._steps) ** 0.5)
+        self._quarter = pairs // min(plant.choices.count, 6) // 4
+        self._mistakes = anywhere(plant, self._quarter, rng)
         guard = CriticGuard(self._trimmed, plant, TRAINING_THRESHOLD)
         try:
             inside = admitted_points(plant, guard, 8 * self._quarter, rng)
         except NothingAdmitted:
-            inside = self._anywhere(8 * self._quarter)
+            inside = anywhere(plant, 8 * self._quarter, rng)
         self._edge = toward_edge(plant, guard, inside, rng)
         self._loop = self._hostile_loop(guard, np.concatenate([inside, self._edge]), pairs // 16)
         best = guard.values(self._loop).max(axis=1) + rng.normal(0, 0.02, len(self._loop))
         self._slips = self._loop[np.argsort(best)[: len(best) // 20]]
 
     def lesson(self, gamma: float) -> Lesson:
-        rng, quarter = self._rng, self._quarter
+        rng, quarter, (low, high) = self._rng, self._quarter, self._plant.allowed_box()
         pools = ((self._edge, quarter), (self._loop, quarter // 2), (self._slips, quarter // 2))
         focused = np.concatenate([*(rng.choice(pool, count) for pool, count in pools), self._mistakes])
-        states = np.concatenate([self._anywhere(quarter), self._jitter(focused)])
+        states = np.concatenate(
+            [anywhere(self._plant, quarter, rng), self._plant.region.nearest(jitter(focused, high - low, rng))]
+        )
 
         starts, actions = every_action(self._plant, states)
         parts = [self._look_ahead(starts[rows], actions[rows], gamma) for rows in in_batches(self._plant, len(starts))]
@@ -56,24 +55,6 @@ class PlacedExperience:
         regret = np.abs(values - targets[..., 0]).max(axis=1).astype(float) * weights**2 + 1e-12
         self._mistakes = rng.choice(states, quarter, p=regret / regret.sum())
         return Lesson(states, targets, np.broadcast_to(weights[:, None], values.shape))
-
-    def _path_steps(self) -> int:
-        states = self._anywhere(512)
-        reached = try_every_action(self._plant, states, self._rng).observation
-        change = self._margin.distance(reached) - self._margin.distance(states).repeat(self._plant.actions.count)
-        return int(np.clip(_REACH / (np.quantile(np.abs(change), 0.9) + 1e-9), _LEAST_STEPS, _MOST_STEPS))
-
-    def _anywhere(self, count: int) -> Array:
-        """Mostly in and just around the allowed box, which may be a small part of the region."""
-        region, (low, high) = self._plant.region, self._plant.allowed_box()
-        padding = 0.05 * (high - low)
-        near = self._rng.uniform(low - padding, high + padding, (count - count // 3, len(low)))
-        return np.concatenate([region.sample(count // 3, self._rng), region.nearest(near)])
-
-    def _jitter(self, states: Array) -> Array:
-        low, high = self._plant.allowed_box()
-        size = 10 ** self._rng.uniform(-2.8, -1.5, (len(states), 1))
-        return self._plant.region.nearest(states + size * (high - low) * self._rng.standard_normal(states.shape))
 
     def _hostile_loop(self, guard: CriticGuard, starts: Array, count: int) -> Array:
         """The states in which the shield will live."""
@@ -98,7 +79,7 @@ class PlacedExperience:
                 record[t, rows] = part
             choice, ahead[t, rows] = fallback_estimates(self._trimmed.estimate(reached), TRAINING_THRESHOLD)
             goes_on[t, rows] = running = outcome.ending == Ending.NONE
-            rows, actions = rows[running], self._plant.actions.start + choice[running]
+            rows, actions = rows[running], self._plant.choices.numbers()[choice[running]]
             if not len(rows):
                 break
-        return lambda_targets(arrivals, ahead, goes_on, gamma, LAMBDA ** (_LEAST_STEPS / self._steps))[0]
+        return lambda_targets(arrivals, ahead, goes_on, gamma, LAMBDA ** (LEAST_STEPS / self._steps))[0]

@@ -14,6 +14,7 @@ import filelock
 import numpy as np
 from pydantic import ValidationError
 
+from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.files import read_limited, write_atomically
@@ -23,6 +24,7 @@ from shield.sim.seeds import Purpose, stream
 from shield.sim.user_code import file_of, is_reference
 from shield.spaces import Record
 from shield.trainers.emergency import named_action
+from shield.trainers.override import chosen_override
 from shield.trainers.survey import Survey, survey_plant
 
 FORMAT_VERSION = 1
@@ -35,7 +37,7 @@ class Run(Record):
     config: Config
     settings: list[str]
     seed: int
-    learner: Literal["deep", "tabular"] | None
+    learner: Literal["deep", "tabular", "sac", "reinforce"] | None
     barrier: Literal["table", "model", "episodes"] | None = None
     survey: Survey
     code_folders: list[str]
@@ -44,17 +46,18 @@ class Run(Record):
 
 
 def code_digests(config: Config, folder: Path) -> dict[str, str]:
-    references = filter(is_reference, config.code())
-    return {name: hashlib.sha256(file_of(name, folder).read_bytes()).hexdigest() for name in references}
+    files = {name: file_of(name, folder) for name in filter(is_reference, config.code())}
+    if (model := config.model_file(folder)) is not None:
+        files[config.system.kwargs["xml_file"]] = model
+    return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
 
 
 def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barrier: Any) -> Run:
     """Check the plant, and settle all that a run needs before it begins. `barrier` is its source, if any."""
-    config, kind = plant.config, plant.config.learner.kind
+    config, kind = plant.config, _learner_kind(plant)
+    chosen_override(config, plant.actions)
     if config.emergency_action is not None:
         named_action(config.emergency_action, plant.actions)
-    if kind == "auto":
-        kind = "tabular" if plant.region.discrete or config.learner.grid else "deep"
     return Run(
         config=config,
         settings=list(settings),
@@ -65,6 +68,25 @@ def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barri
         code_folders=[],
         code_digests=code_digests(config, code),
     )
+
+
+def _learner_kind(plant: Plant) -> Any:
+    config, kind = plant.config, plant.config.learner.kind
+    if not isinstance(plant.actions, ContinuousActions):
+        if kind in ("sac", "reinforce"):
+            raise ShieldError(f"learner.kind: {kind} is for continuous actions. Use auto, deep or tabular.")
+        if config.learner.action_noise is not None:
+            raise ShieldError("learner.action_noise is for continuous actions. Remove it.")
+        return kind if kind != "auto" else "tabular" if plant.region.discrete or config.learner.grid else "deep"
+    if config.damage is not None:
+        raise ShieldError(
+            "damage: A barrier lists every action, so they must be discrete. Give constraints or a margin."
+        )
+    if plant.region.discrete:
+        raise ShieldError("Continuous actions need observations in a Box or a Dict, and not numbered states.")
+    if kind in ("deep", "tabular") or config.learner.grid:
+        raise ShieldError("learner: deep, tabular and grid are for discrete actions. Use kind: auto, sac or reinforce.")
+    return "sac" if kind == "auto" else kind
 
 
 class RunFolder:
@@ -98,7 +120,7 @@ class RunFolder:
             yield
 
     def code_folder(self, run: Run) -> Path:
-        files = [reference.rpartition(":")[0] for reference in run.code_digests]
+        files = [name.rpartition(":")[0] if is_reference(name) else name for name in run.code_digests]
         for folder in ((self.path / way).resolve() for way in run.code_folders):
             if all((folder / file).is_file() for file in files):
                 return folder

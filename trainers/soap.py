@@ -16,7 +16,7 @@ _MAX_STEP = 3.0
 
 class Soap:
     def __init__(self, matrices: list[torch.Tensor]) -> None:
-        self._matrices = matrices
+        self.matrices = matrices
         self._steps = torch.zeros((), dtype=torch.int64)
         self._moments = [
             {
@@ -39,7 +39,7 @@ class Soap:
     def step(self, gradients: tuple[torch.Tensor, ...], rate: float) -> None:
         steps = int(self._steps.add_(1))
         rate *= math.sqrt(1 - _MEMORY**steps) / (1 - _MOMENTUM**steps)
-        for matrix, gradient, moments in zip(self._matrices, gradients, self._moments, strict=True):
+        for matrix, gradient, moments in zip(self.matrices, gradients, self._moments, strict=True):
             moments["mean"].lerp_(gradient, 1 - _MOMENTUM)
             moments["left"].addmm_(gradient, gradient.T, beta=_MEMORY, alpha=1 - _MEMORY)
             moments["right"].addmm_(gradient.T, gradient, beta=_MEMORY, alpha=1 - _MEMORY)

@@ -1,7 +1,9 @@
 """A first look at a plant. It catches faults before training, and finds the region and the scales."""
 
 import numpy as np
+from pydantic import Field
 
+from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.plant import Episodes, Plant
@@ -21,13 +23,18 @@ class Survey(Record):
     """Which sides of the allowed box the plant can cross, and so must be kept from."""
     margin_scales: list[float]
     """A typical safe size for each column of the margin function."""
+    sensed_scales: list[float] = Field(default_factory=list)
+    """Likewise, for each margin that is read from the simulator."""
+    grows: bool = False
+    """The region is only a first guess. Training may leave it, and the shield's is what training visited."""
 
 
 def survey_plant(plant: Plant, rng: Rng) -> Survey:
+    sensed = np.empty((0, 0))
     if plant.region.discrete:
         states = plant.region.sample(_SAMPLES, rng)
     elif plant.system.has_resets:
-        states = visit(plant, rng)
+        states, sensed = visit(plant, rng)
         plant = plant.within(find_region(plant, states))
     low, high = plant.allowed_box()
     if not plant.region.discrete and (low >= high).any():
@@ -40,19 +47,25 @@ def survey_plant(plant: Plant, rng: Rng) -> Survey:
 
     if (
         plant.config.starts
+        and not plant.system.has_resets
         and not plant.constraints.hold(Episodes(plant, _SAMPLES, rng.spawn(1)[0]).observations).any()
     ):
         raise ShieldError("starts: no state in this box meets the constraints.")
 
     if plant.config.damage is not None:
         # So that a fault in the damage function shows now.
-        Episodes(plant, 2, rng.spawn(1)[0]).step(np.arange(2), plant.actions.numbers()[:2])
+        Episodes(plant, 2, rng.spawn(1)[0]).step(np.arange(2), plant.choices.numbers()[:2])
     if plant.system.placeable:
         _check_steps(plant, allowed[:_TRIALS], rng)
         low_walls, high_walls = _crossed_sides(plant, allowed[:_TRIALS], rng)
     else:
         declared_low, declared_high = declared_box(plant)
         low_walls, high_walls = low.astype(np.float32) > declared_low, high.astype(np.float32) < declared_high
+    grows = isinstance(plant.actions, ContinuousActions) and not plant.system.placeable
+    if grows:
+        given = np.isfinite(plant.system.low)
+        low_walls &= given | np.isfinite(plant.constraints.low)
+        high_walls &= given | np.isfinite(plant.constraints.high)
     # An angle with no limits has no sides, and numbered states have no distances.
     sided = np.full(len(low), not plant.region.discrete)
     sided[np.setdiff1d(plant.region.periodic, plant.constraints.limited)] = False
@@ -61,6 +74,8 @@ def survey_plant(plant: Plant, rng: Rng) -> Survey:
         low_walls=(low_walls & sided).tolist(),
         high_walls=(high_walls & sided).tolist(),
         margin_scales=[_typical(margins) for margins in plant.constraints.function_margins(allowed)],
+        sensed_scales=[_typical(margins) for margins in sensed.T],
+        grows=grows,
     )
 
 
@@ -87,7 +102,7 @@ def _check_steps(plant: Plant, states: Array, rng: Rng) -> None:
         start, action = (each[broken][0] for each in every_action(plant, states))
         raise ShieldError(
             f"The plant's step returned NaN or inf from {plant.region.describe(start)}, with action "
-            f"'{plant.actions.names[action - plant.actions.start]}'. Fix the step, or narrow system.state."
+            f"'{plant.actions.label(action)}'. Fix the step, or narrow system.state."
         )
 
 

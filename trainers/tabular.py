@@ -36,7 +36,7 @@ class TabularLearner:
         self._plant, self._margin, self._config = plant, margin, config
         self._grid = Grid(plant.region, _grid_shape(plant, config.grid))
         # Hopeful at first, as the backup settles on the right answer only from above. See `critic`.
-        self._estimates = np.full((self._grid.size, plant.actions.count, 2), CEILING)
+        self._estimates = np.full((self._grid.size, plant.choices.count, 2), CEILING)
         # One row for each distinct transition: the pair, the fields of its Arrival, and where it led.
         self._transitions = np.empty((0, 1 + len(Arrival._fields) + len(plant.region.low)))
         self._counts: Array = np.empty(0)
@@ -75,10 +75,10 @@ class TabularLearner:
 
         def act(rows: Array, observations: Array) -> Array:
             options = appeal[self._node_of(observations)] * (rng.random((len(rows), 1)) > _RANDOM_SHARE)
-            return plant.actions.start + (options * 0.5 + rng.random(options.shape)).argmax(axis=1)
+            return plant.choices.numbers()[(options * 0.5 + rng.random(options.shape)).argmax(axis=1)]
 
         trace = wander(Episodes(plant, _EPISODES, rng), act, _STEPS).flat()
-        pairs = self._node_of(trace.observation) * plant.actions.count + trace.action - plant.actions.start
+        pairs = self._node_of(trace.observation) * plant.choices.count + plant.choices.index(trace.action)
         self._remember(pairs, trace.outcome)
 
     def _node_of(self, observations: Array) -> Array:
@@ -124,7 +124,7 @@ class TabularLearner:
 
 
 def _grid_shape(plant: Plant, given: list[int] | None) -> list[int]:
-    region, actions = plant.region, plant.actions.count
+    region, actions = plant.region, plant.choices.count
     width = len(region.low)
     if region.discrete:
         shape = [region.observations.state_count()]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from shield.errors import ShieldError
 from shield.sim.config import Config
@@ -11,12 +11,14 @@ from shield.sim.config_file import load_config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.trainers.critic import Learner
+from shield.trainers.env_region import find_region
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.run_folder import BARRIER, VALUE, Run, RunFolder, code_digests, plan_run
 from shield.trainers.tabular import TabularLearner
 
 if TYPE_CHECKING:
     from shield.trainers.barrier.finished import FinishedBarrier
+    from shield.trainers.policy_learner import PolicyLearner
 
 Progress = Callable[[float], None]
 UNFINISHED_BARRIER = (
@@ -47,6 +49,11 @@ class Trainee:
         if self.barrier_learner is not None:
             self.barrier = self.barrier_learner.result()
             self.margin.allows = self.barrier.allows
+
+    def settle_region(self) -> None:
+        if self.run.survey.grows:
+            visited = cast("PolicyLearner", self.learner).visited()
+            self.plant = self.plant.within(find_region(self.plant, visited))
 
     def barrier_unfinished(self) -> bool:
         return self.barrier_learner is not None and not self.barrier_learner.finished
@@ -118,8 +125,14 @@ def _learner_class(kind: str) -> Callable[..., Learner]:
         return TabularLearner
     # Imported late, because torch takes a second to load.
     from shield.trainers.deep import DeepLearner
+    from shield.trainers.policy_learner import ReinforceLearner, SacLearner
 
-    return DeepLearner
+    learners: dict[str, Callable[..., Learner]] = {
+        "deep": DeepLearner,
+        "sac": SacLearner,
+        "reinforce": ReinforceLearner,
+    }
+    return learners[kind]
 
 
 def _check_same(earlier: Run, config: Config, code: Path, seed: int | None) -> None:

@@ -17,7 +17,7 @@ from shield.errors import ShieldError, missing_extra
 from shield.runtime import Shield
 
 REFUTED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-_FROM_EXTRAS = {"filelock", "gymnasium", "numba", "onnx", "ruamel", "torch"}
+_FROM_EXTRAS = {"filelock", "gymnasium", "loky", "numba", "onnx", "ruamel", "torch"}
 
 app = typer.Typer(
     help="Train, export and evaluate a safety filter for a controller that you cannot fully trust.",

@@ -3,9 +3,10 @@
 import textwrap
 from typing import TYPE_CHECKING
 
+from shield.actions import Actions, ContinuousActions, DiscreteActions
 from shield.cli.barrier_text import describe_barrier
 from shield.damage import DamageRule
-from shield.manifest import Manifest
+from shield.manifest import Manifest, Override
 
 if TYPE_CHECKING:
     from shield.sim.evaluation import Evaluation, Measured
@@ -38,7 +39,8 @@ def describe_claim(manifest: Manifest) -> str:
          "ordinary starts that meet the constraints"),
         ("Overridden", f"{claim.overridden_share:.1%} of those hostile steps"),
         ("Threshold", f"{manifest.threshold:g}"),
-        ("Emergency action", f"{manifest.actions.names[action - manifest.actions.start]} (number {action})"),
+        ("Override", _override(manifest.override)),
+        ("Emergency action", manifest.actions.label(action) + f" (number {action})" * isinstance(action, int)),
         ("Not promised", "Anything about starts that are not admitted, longer episodes, other controllers, "
          "or a real plant that differs from the simulated one."),
     )  # fmt: skip
@@ -52,17 +54,17 @@ def describe_manifest(manifest: Manifest) -> str:
     ]
     system = config.get("system", {})
     constraints = [_limits(name, *pair) for name, pair in config.get("constraints", {}).items()]
-    constraints += [f"{config['margin']} >= 0"] if config.get("margin") else []
+    constraints += [f"{config[key]} >= 0" for key in ("margin", "simulator_margin") if config.get(key)]
+    constraints += [f"{one} touches none of {', '.join(rest)}" for one, rest in config.get("no_contact", {}).items()]
     if manifest.barrier is not None:
         constraints.append(_damage(manifest.barrier.damage_rule, config.get("damage")))
     elif system.get("env") and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
-    actions = zip(manifest.actions.numbers(), manifest.actions.names, strict=True)
     plant = _rows(
         ("Plant", str(system.get("env") or system.get("builtin") or system.get("step"))),
         ("Time step", "not stated" if manifest.dt is None else f"{manifest.dt:g} s"),
         ("Observations", f"{seen.describe()}: {'; '.join(region)}"),
-        ("Actions", ", ".join(f"{number} = {name}" for number, name in actions)),
+        ("Actions", _actions(manifest.actions)),
         ("Constraints", "; ".join(constraints)),
         ("File", f"format {manifest.format_version}, seed {manifest.seed}, {manifest.checksum[:23]}..."),
     )
@@ -77,6 +79,9 @@ def describe_evaluation(result: "Evaluation") -> str:
             f"{run.damages:,}",
             f"{run.left_region:,}",
             f"{run.overridden_share:.2%}",
+            f"{run.mean_correction:.2%} a step",
+            f"{run.mean_override:.2%} an override",
+            f"{run.switches / run.episodes:,.1f} an episode",
             f"{run.mean_return:,.1f}",
         ]
 
@@ -86,6 +91,9 @@ def describe_evaluation(result: "Evaluation") -> str:
         "Damages",
         "Left the region",
         "Steps overridden",
+        "Mean correction",
+        "",
+        "Switches",
         "Mean return",
     ]
     table = [
@@ -110,6 +118,25 @@ def describe_evaluation(result: "Evaluation") -> str:
     )
     title = f"Controller {result.controller}, episodes of {result.horizon:,} steps, seed {result.seed}"
     return f"{title}\n\n{body}\n\n{footer}"
+
+
+def _actions(actions: Actions) -> str:
+    if isinstance(actions, DiscreteActions):
+        return ", ".join(f"{number} = {name}" for number, name in zip(actions.numbers(), actions.names, strict=True))
+    if isinstance(actions, ContinuousActions):
+        ranges = zip(actions.names, actions.low, actions.high, strict=True)
+        return "; ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, low, high in ranges)
+    return f"{actions.describe()}: {', '.join(actions.names)}"
+
+
+def _override(override: Override) -> str:
+    words = {
+        "switch": "the fallback replaces an action that does not pass",
+        "nearest": "the nearest action that passes replaces one that does not",
+        "smooth": f"as nearest, and a step may use up {override.max_fall or 0:.3g} of the value above the threshold",
+    }
+    hold = f"; an override lasts {override.hold_steps:,} steps" * (override.hold_steps > 1)
+    return f"{override.mode}: {words[override.mode]}{hold}"
 
 
 def _percent(share: float) -> str:

@@ -1,6 +1,7 @@
 """Exact (Clopper-Pearson) bounds on a failure rate."""
 
 import math
+from bisect import bisect_right
 
 import numpy as np
 
@@ -21,6 +22,12 @@ def upper_bound(failures: int, episodes: int, risk: float) -> float:
 
 def lower_bound(failures: int, episodes: int, risk: float) -> float:
     return 1.0 - upper_bound(episodes - failures, episodes, risk)
+
+
+def failures_allowed(rate: float, episodes: int, risk: float) -> int:
+    """The most failures that still bound the failure rate by `rate`; -1 if even none is not enough."""
+    counts = range(int(rate * episodes) + 1)
+    return bisect_right(counts, rate, key=lambda failures: upper_bound(failures, episodes, risk)) - 1
 
 
 def episodes_needed(rate: float, risk: float) -> int:

@@ -9,6 +9,7 @@ from shield.arrays import Array
 
 _CARTPOLE_DT = 0.02
 _DOUBLE_INTEGRATOR_DT = 0.01
+_PENDULUM_DT = 0.05
 
 
 def cartpole(state: Array, action: Array) -> Array:
@@ -28,14 +29,25 @@ def double_integrator(state: Array, action: Array) -> Array:
     return state + _DOUBLE_INTEGRATOR_DT * np.stack([state[:, 1], 2.0 * action - 1.0], axis=1)
 
 
+def pendulum(state: Array, action: Array) -> Array:
+    """Pendulum-v1's equations and constants, on its observation: the angle's cosine and sine, and its rate."""
+    gravity, most_spin = 10.0, 8.0
+    angle = np.arctan2(state[:, 1], state[:, 0])
+    spin_rate = 1.5 * gravity * np.sin(angle) + 3 * action[:, 0]
+    spin = np.clip(state[:, 2] + _PENDULUM_DT * spin_rate, -most_spin, most_spin)
+    angle = angle + _PENDULUM_DT * spin
+    return np.stack([np.cos(angle), np.sin(angle), spin], axis=1)
+
+
 class Builtin(NamedTuple):
     step: Callable[[Array, Array], Array]
     dt: float
     state: list[str]
-    actions: list[str]
+    actions: list[str] | dict[str, tuple[float, float]]
 
 
 BUILTINS = {
     "cartpole": Builtin(cartpole, _CARTPOLE_DT, ["x", "x_dot", "theta", "theta_dot"], ["left", "right"]),
     "double-integrator": Builtin(double_integrator, _DOUBLE_INTEGRATOR_DT, ["x", "v"], ["left", "right"]),
+    "pendulum": Builtin(pendulum, _PENDULUM_DT, ["cos", "sin", "theta_dot"], {"torque": (-2, 2)}),
 }

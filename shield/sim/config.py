@@ -2,19 +2,23 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, TypeAdapter, model_validator
 
 from shield.damage import DamageRule
 from shield.errors import suggest
+from shield.manifest import Mode
 from shield.sim.builtin import BUILTINS
 from shield.sim.user_code import is_reference
 from shield.spaces import Record
 
 MAX_OBSERVATIONS = 256
 MAX_ACTIONS = 64
+MAX_COMBINATIONS = 256
+MAX_ACTION_PARTS = 32
 MAX_BUDGET = 100
 
 
@@ -95,12 +99,6 @@ def _survives_storage(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs
 
 
-def _discrete(value: Any) -> Any:
-    if isinstance(value, dict):
-        raise ValueError("Continuous actions are not supported. List the actions: [close, hold, open].")
-    return value
-
-
 Number = Annotated[float, BeforeValidator(_no_booleans), Field(gt=-1e30, lt=1e30)]
 Count = Annotated[int, BeforeValidator(_no_booleans)]
 Name = Annotated[str, BeforeValidator(_name), Field(min_length=1, max_length=200)]
@@ -108,7 +106,26 @@ Interval = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidat
 Range = Annotated[Interval, AfterValidator(_resolvable)]
 Limits = Annotated[tuple[Number | None, Number | None], BeforeValidator(_open_sides), AfterValidator(_ordered)]
 Reference = Annotated[str, AfterValidator(_reference)]
-ActionNames = Annotated[list[Name], Field(min_length=2, max_length=MAX_ACTIONS), BeforeValidator(_discrete)]
+_ACTION_NAMES = Annotated[list[Name], Field(min_length=1, max_length=MAX_ACTIONS)]
+_ACTION_RANGES = Annotated[dict[Name, Range], Field(min_length=1, max_length=MAX_ACTION_PARTS)]
+
+
+def _by_form(other: Any, forms: dict[type, Any]) -> BeforeValidator:
+    """Decides by the form that was written, so that an error speaks of that form alone."""
+    return BeforeValidator(
+        lambda value: TypeAdapter(forms.get(type(value), other), config=Section.model_config).validate_python(value)
+    )
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+ActionsGiven = Annotated[list[str] | dict[str, tuple[float, float]], _by_form(_ACTION_NAMES, {dict: _ACTION_RANGES})]
+OneAction = Annotated[
+    str | list[float] | dict[str, float], _by_form(Name, {list: list[Number], dict: dict[Name, Number]})
+]
+Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1, max_length=100)]
 
 
 class Section(Record):
@@ -138,7 +155,7 @@ class SystemConfig(Section):
     dt: Annotated[Number, Field(gt=0)] | None = None
     state: dict[Name, Range] = Field(default_factory=dict, max_length=MAX_OBSERVATIONS)
     periodic: list[Name] = Field(default_factory=list)
-    actions: ActionNames | None = None
+    actions: ActionsGiven | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -150,6 +167,10 @@ class SystemConfig(Section):
         for key in needed:
             if not getattr(self, key):
                 raise KeyProblem("This key is missing.", key)
+        if self.env is not None and isinstance(self.actions, dict):
+            raise KeyProblem("An env has its own bounds. List only the names: [thrust, gimbal].", "actions")
+        if self.env is None and isinstance(self.actions, list) and len(self.actions) < 2:
+            raise KeyProblem("List at least 2 actions. For a continuous one, write {valve: [-1, 1]}.", "actions")
         if self.actions and len(set(self.actions)) < len(self.actions):
             raise KeyProblem("Two actions have the same name.", "actions")
         if self.builtin is not None:
@@ -175,11 +196,12 @@ class SystemConfig(Section):
 
 
 class LearnerConfig(Section):
-    kind: Literal["auto", "deep", "tabular"] = "auto"
+    kind: Literal["auto", "deep", "tabular", "sac", "reinforce"] = "auto"
     rounds: Annotated[Count, Field(ge=1, le=100_000)] = 30
     final_gamma: Annotated[Number, Field(ge=0.9, lt=1)] = 0.99999
     hidden: list[Annotated[Count, Field(ge=4, le=1024)]] = Field(default=[64] * 5, min_length=1, max_length=8)
     grid: list[Annotated[Count, Field(ge=2)]] | None = None
+    action_noise: Annotated[Number, Field(ge=0, le=0.5)] | None = None
 
 
 class ClaimConfig(Section):
@@ -188,6 +210,13 @@ class ClaimConfig(Section):
     confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.99
     clearance: Annotated[Number, Field(ge=0, lt=1)] = 0.1
     min_admitted: Annotated[Number, Field(gt=0, le=1)] = 0.01
+    episodes: Annotated[Count, Field(ge=5, le=10**8)] | None = None
+
+
+class OverrideConfig(Section):
+    mode: Mode | None = None
+    max_fall: Annotated[Number, Field(gt=0, lt=1)] = 0.2
+    hold_steps: Annotated[Count, Field(ge=0, le=1_000_000)] = 0
 
 
 class BarrierConfig(Section):
@@ -215,10 +244,13 @@ class Config(Section):
     system: SystemConfig
     constraints: dict[Name, Limits] = Field(default_factory=dict)
     margin: Reference | None = None
+    simulator_margin: Reference | None = None
+    no_contact: dict[Name, Names] = Field(default_factory=dict, max_length=100)
     safe_ending: Annotated[StrictBool | str, AfterValidator(_flag_or_reference)] = False
     damage: Annotated[str | DamageRule, BeforeValidator(_damage)] | None = None
     starts: dict[Name, Interval] = Field(default_factory=dict)
-    emergency_action: Name | None = None
+    emergency_action: OneAction | None = None
+    override: OverrideConfig = OverrideConfig()
     learner: LearnerConfig = LearnerConfig()
     barrier: BarrierConfig = BarrierConfig()
     claim: ClaimConfig = ClaimConfig()
@@ -242,29 +274,29 @@ class Config(Section):
         if self.damage is not None and self.safe_ending:
             raise KeyProblem("`damage` already judges each ending. Remove this.", "safe_ending")
         if self.system.env is None:
+            for key in ("simulator_margin", "no_contact"):
+                if getattr(self, key):
+                    raise KeyProblem("Only an env has a simulator to read. Give `margin`.", key)
             if not self.constraints and self.margin is None and self.damage is None:
                 raise KeyProblem("Give limits by name, or a margin function, or `damage`.", "constraints")
             if isinstance(self.damage, DamageRule):
                 raise KeyProblem("A step function has no rewards or terminations. Give file.py:name.", "damage")
             if self.safe_ending:
                 raise KeyProblem("Only an env has endings of its own.", "safe_ending")
-        elif self.starts:
-            raise KeyProblem("An env starts from its own resets. Remove this.", "starts")
-        for section, entries in (("constraints", self.constraints), ("starts", self.starts)):
+        # An env's starts name joints, and not values of the observation.
+        starts = self.starts if self.system.env is None else {}
+        for section, entries in (("constraints", self.constraints), ("starts", starts)):
             for name, pair in entries.items():
-                self._check_within_region(section, name, pair)
+                if name in self.system.state:
+                    self.check_within_region(section, name, pair, self.system.state[name])
+                # An env's values have other names too, which are known once it is made.
+                elif self.system.env is None:
+                    raise KeyProblem(f"No such state. {suggest(name, self.system.state)}", section, name)
         return self
 
-    def _check_within_region(self, section: str, name: str, pair: tuple[float | None, float | None]) -> None:
-        state = self.system.state
-        if name not in state and self.system.names_state():
-            if self.system.env is None or not name.isdecimal() or int(name) >= len(state):
-                raise KeyProblem(f"No such state. {suggest(name, state)}", section, name)
-            bounds = list(state.values())[int(name)]
-        elif name in state:
-            bounds = state[name]
-        else:
-            return
+    def check_within_region(
+        self, section: str, name: str, pair: tuple[float | None, float | None], bounds: tuple[float, float]
+    ) -> None:
         (low, high), (first, last) = bounds, pair
         if section == "constraints" and name in self.system.periodic:
             if first is None or last is None or last - first >= high - low:
@@ -276,16 +308,18 @@ class Config(Section):
 
     def has_value(self) -> bool:
         """With `damage` and no constraints, a shield is a barrier alone."""
-        return self.damage is None or bool(self.constraints) or self.margin is not None
+        return self.damage is None or bool(self.constraints or self.margin or self.simulator_margin or self.no_contact)
 
     def code(self) -> list[str]:
         """The user's code that this config names. Gymnasium imports the part of an id before a colon."""
         env = self.system.env if ":" in (self.system.env or "") else None
-        return [
-            name
-            for name in (self.system.step, env, self.margin, self.safe_ending, self.damage)
-            if isinstance(name, str)
-        ]
+        named = self.system.step, env, self.margin, self.simulator_margin, self.safe_ending, self.damage
+        return [name for name in (*named, self.system.kwargs.get("xml_file")) if isinstance(name, str)]
+
+    def model_file(self, folder: Path) -> Path | None:
+        """The user's MuJoCo model, if `xml_file` is found from the config. Gymnasium would look elsewhere."""
+        name = self.system.kwargs.get("xml_file")
+        return (folder / name).resolve() if isinstance(name, str) and (folder / name).is_file() else None
 
 
 def _home_of(key: object) -> str | None:

@@ -6,13 +6,15 @@ import numpy as np
 
 from shield.arrays import Array
 from shield.errors import ShieldError, suggest
-from shield.sim.config import Config
+from shield.sim.config import Config, KeyProblem
 from shield.sim.region import wrap
+from shield.sim.system import System
 from shield.sim.user_code import call_batched, load_callable
 
 
 class Constraints:
-    def __init__(self, config: Config, names: list[str], folder: Path) -> None:
+    def __init__(self, config: Config, system: System, folder: Path) -> None:
+        names = system.names
         self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
         columns = {str(index): index for index in range(len(names))} | {n: i for i, n in enumerate(names)}
         for name, (low, high) in config.constraints.items():
@@ -21,6 +23,10 @@ class Constraints:
                 hint = f"Indices run from 0 to {len(names) - 1}." if numbered else suggest(name, names)
                 raise ShieldError(f"constraints.{name}: No such observation. {hint}")
             column = columns[name]
+            try:
+                config.check_within_region("constraints", name, (low, high), (system.low[column], system.high[column]))
+            except KeyProblem as problem:
+                raise ShieldError(f"constraints.{name}: {problem}") from None
             self.low[column] = max(self.low[column], -np.inf if low is None else low)
             self.high[column] = min(self.high[column], np.inf if high is None else high)
         self.limited = np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))

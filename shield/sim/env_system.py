@@ -1,7 +1,7 @@
 """A system given as a Gymnasium environment, by id or from a factory."""
 
-import copy
-import sys
+import math
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -10,64 +10,90 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
+from shield.actions import Actions, ContinuousActions, DiscreteActions, MultiDiscreteActions
 from shield.arrays import Array
+from shield.env_spaces import read_actions, read_bounds, read_parts
 from shield.environments import altering_wrappers, map_tiles, time_step
-from shield.errors import ShieldError, missing_extra
-from shield.sim.config import MAX_ACTIONS, MAX_OBSERVATIONS, SystemConfig
+from shield.errors import ShieldError
+from shield.sim.config import MAX_ACTION_PARTS, MAX_ACTIONS, MAX_COMBINATIONS, MAX_OBSERVATIONS, Config, SystemConfig
+from shield.sim.env_copy import Env, EnvCopy, stack
 from shield.sim.function_system import FunctionSystem
+from shield.sim.restored_fleet import RestoredFleet, can_be_restored
 from shield.sim.seeds import Rng
 from shield.sim.system import Fleet, Step
 from shield.sim.transition_table import TableFleet, TransitionTable
-from shield.sim.user_code import blame, is_reference, load_callable
-from shield.spaces import Actions, DeclaredBounds
+from shield.sim.user_code import blame
 
-Env = gymnasium.Env[Any, Any]
 _PLACEMENT_TRIALS = 1500
 _TABLE_TRIALS = 4000
 _HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 # Each copy of a large grid world holds a large table.
 _MOST_COPIES, _MOST_STATES_IN_ALL = 256, 200_000
+_MOST_RESTORED = 2048
 
 
 class EnvSystem:
     has_resets = True
 
-    def __init__(self, config: SystemConfig, folder: Path) -> None:
-        assert config.env is not None
-        self.who = f"The environment {config.env}"
-        self._id, self._kwargs = config.env, config.kwargs
-        self._factory = load_callable(config.env, folder) if is_reference(config.env) else None
-        self._envs = [self._make()]
-        self._read_observation_space(self._envs[0].observation_space, config)
-        self.actions = self._read_action_space(self._envs[0].action_space, config.actions)
-        self.tiles = map_tiles(self._envs[0])
+    def __init__(self, config: Config, folder: Path) -> None:
+        given = config.system
+        self._id, self._source = given.env, (config, folder)
+        self._copies = [self._make()]
+        env, self.who = self._copies[0].env, self._copies[0].who
+        self._read_observation_space(env.observation_space, given)
+        self.actions = self._read_action_space(env.action_space, given.actions)
+        self.is_mujoco = self._copies[0].mujoco is not None
+        self.tiles = map_tiles(env)
         self.steps_by_table = False
-        self.altering_wrappers = altering_wrappers(self._envs[0])
-        self.dt = time_step(self._envs[0]) or config.dt
-        if config.dt is not None and not np.isclose(config.dt, self.dt or 0, atol=0):
-            raise ShieldError(f"system.dt is {config.dt:g}, but {config.env} steps by {self.dt:g} s.")
+        self.altering_wrappers = altering_wrappers(env)
+        self.dt = time_step(env) or given.dt
+        if given.dt is not None and not np.isclose(given.dt, self.dt or 0, atol=0):
+            raise ShieldError(f"system.dt is {given.dt:g}, but {given.env} steps by {self.dt:g} s.")
 
     @property
     def batch(self) -> int:
         if self.steps_by_table:
             return FunctionSystem.batch
+        if self._restorable:
+            return _MOST_RESTORED
         states = int(self.high[0] - self.low[0]) + 1 if self.kind == "discrete" else 1
         return min(max(_MOST_STATES_IN_ALL // states, 8), _MOST_COPIES)
 
     def fleet(self, count: int, rng: Rng) -> Fleet:
         if self.steps_by_table and self.table:
-            return TableFleet(self.table, _Envs(self, self._envs[:1], rng), count, rng)
+            return TableFleet(self.table, _Envs(self, self._copies[:1], rng), count, rng)
+        if self._restorable:
+            return RestoredFleet(self._copies[0], *self._source, count, rng)
         # Making an environment can be slow, so fleets take turns with the same ones.
-        self._envs += [self._make() for _ in range(count - len(self._envs))]
-        if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+        self._copies += [self._make() for _ in range(count - len(self._copies))]
+        if len({id(copy.inner) for copy in self._copies}) < len(self._copies):
             raise ShieldError(f"{self._id} returned the same environment twice. Make a new one at each call.")
-        return _Envs(self, self._envs[:count], rng)
+        return _Envs(self, self._copies[:count], rng)
+
+    @property
+    def loose(self) -> Array | None:
+        copy, width = self._copies[0], len(self.names)
+        if self.placeable:
+            return np.ones(width, dtype=bool)
+        if not self._restorable:
+            return None
+        return np.append(np.zeros(width, bool), copy.mujoco.loose if copy.mujoco else np.ones(len(copy.save()), bool))
+
+    @cached_property
+    def _restorable(self) -> bool:
+        """Only the learners for continuous actions go back to saved states."""
+        return isinstance(self.actions, ContinuousActions) and can_be_restored(
+            self._copies[0], self._make(), self.actions
+        )
 
     @cached_property
     def table(self) -> TransitionTable | None:
         """`unwrapped.P`, if nothing stands between it and the steps, and it lists all of some random ones."""
-        listed = getattr(self._envs[0].unwrapped, "P", None)
-        if self.kind != "discrete" or not isinstance(listed, dict | list) or _may_alter_steps(self._envs[0]):
+        copy, config = self._copies[0], self._source[0]
+        listed = getattr(copy.inner, "P", None)
+        if self.kind != "discrete" or not isinstance(listed, dict | list) or _may_alter_steps(copy.env):
+            return None
+        if not isinstance(self.actions, DiscreteActions) or config.simulator_margin:
             return None
         numbers, rng = self.actions.numbers(), np.random.default_rng(0)
         states = range(int(self.low[0]), int(self.high[0]) + 1)
@@ -89,20 +115,21 @@ class EnvSystem:
 
         The test: a twin, newly reset and put at each state of some random episodes, must take the same steps.
         """
-        if self.kind == "discrete":
+        # A margin that reads the simulator is known only after a step, and not at a point of the region.
+        if self.kind == "discrete" or self.is_mujoco or self._source[0].simulator_margin:
             return False
         env, twin, rng = self._make(), self._make(), np.random.default_rng(0)
         with blame(self.who):
-            observation, _ = env.reset(seed=0)
+            observation = env.reset(seed=0)
             for trial in range(_PLACEMENT_TRIALS):
-                state = getattr(env.unwrapped, "state", None)
+                state = getattr(env.inner, "state", None)
                 if state is None or not _same(state, observation):
                     return False
                 twin.reset(seed=trial + 1)
-                twin.unwrapped.np_random = copy.deepcopy(env.unwrapped.np_random)
-                action = int(rng.choice(self.actions.numbers()))
+                twin.inner.np_random = deepcopy(env.inner.np_random)
+                action = self.actions.sample(1, rng)[0]
                 try:
-                    _place(twin, np.array(state, dtype=float))
+                    twin.restore(env.save())
                     predicted = twin.step(action)
                 except Exception:  # a state that is read-only, or not meant to be an array
                     return False
@@ -110,58 +137,59 @@ class EnvSystem:
                 if not _same(predicted[0], observation) or predicted[2] != terminated:
                     return False
                 if terminated or truncated:
-                    observation, _ = env.reset()
+                    observation = env.reset()
         return True
 
-    def _make(self) -> Env:
-        with blame(self.who):
-            try:
-                if self._factory is not None:
-                    env = self._factory(**self._kwargs)
-                else:
-                    env = gymnasium.make(self._id, disable_env_checker=True, **self._kwargs)
-            except gymnasium.error.DependencyNotInstalled as error:
-                if "mujoco" in str(error).lower():
-                    raise missing_extra("mujoco", "mujoco") from error
-                raise
-        if not isinstance(env, gymnasium.Env):
-            raise ShieldError(f"{self._id} returned {type(env).__name__}, not a gymnasium.Env.")
-        # The claim's horizon decides how long an episode is, so a TimeLimit is lifted.
-        if env.has_wrapper_attr("_max_episode_steps"):
-            env.set_wrapper_attr("_max_episode_steps", sys.maxsize)
-        return env
+    def _make(self) -> EnvCopy:
+        return EnvCopy(*self._source)
 
     def _read_observation_space(self, space: gymnasium.Space[Any], config: SystemConfig) -> None:
         self.kind: Literal["box", "discrete"]
-        self.declared_bounds: DeclaredBounds | None = None
+        self.declared_bounds, self.parts = read_bounds(space), read_parts(space)
         if isinstance(space, spaces.Discrete) and not config.state:
             self.kind, self.names = "discrete", ["0"]
             self.low, self.high = np.array([[space.start], [space.start + space.n - 1]], dtype=float)
             return
         if isinstance(space, spaces.Discrete):
             raise ShieldError(f"system.state: {self._id} has numbered states, which need no region. Remove it.")
-        if not isinstance(space, spaces.Box) or space.low.size > MAX_OBSERVATIONS:
+        if self.declared_bounds is None or len(self.declared_bounds.low) > MAX_OBSERVATIONS:
             raise ShieldError(
-                f"{self.who} observes {space}. Supported: Discrete, or a Box of up to {MAX_OBSERVATIONS} values."
+                f"{self.who} observes {space}. Supported: Discrete, a Box, and a Dict of those two, "
+                f"with up to {MAX_OBSERVATIONS} values."
             )
-        width = space.low.size
-        self.kind, self.declared_bounds = "box", DeclaredBounds.of(space.low, space.high)
-        self.names = list(config.state) if config.names_state() else [str(index) for index in range(width)]
-        if len(self.names) != width or not set(config.state) <= set(self.names):
-            raise ShieldError(
-                f"system.state: {self._id} observes {width} values. "
-                f"Name all {width} in order, or give some by index, 0 to {width - 1}."
+        self.kind, width = "box", len(self.declared_bounds.low)
+        by_key = [part.key + f".{i}" * (part.size > 1) for part in self.parts for i in range(part.size)]
+        self.names = by_key or [str(index) for index in range(width)]
+        given = {self.names[int(n)] if n.isdecimal() and int(n) < width else n: r for n, r in config.state.items()}
+        if config.names_state() and not by_key:
+            self.names, given = list(config.state), config.state
+        if len(self.names) != width or not set(given) <= set(self.names):
+            ways = (
+                f"Give some by name ({', '.join(by_key)}) or" if by_key else f"Name all {width} in order, or give some"
             )
-        ranges = [config.state.get(name, (-np.inf, np.inf)) for name in self.names]
-        self.low, self.high = np.array(ranges).T
+            raise ShieldError(f"system.state: {self._id} observes {width} values. {ways} by index, 0 to {width - 1}.")
+        self.low, self.high = np.array([given.get(name, (-np.inf, np.inf)) for name in self.names]).T
 
-    def _read_action_space(self, space: gymnasium.Space[Any], names: list[str] | None) -> Actions:
-        if not isinstance(space, spaces.Discrete) or not 2 <= space.n <= MAX_ACTIONS:
-            raise ShieldError(f"{self.who} acts in {space}. Supported: Discrete, of 2 to {MAX_ACTIONS} actions.")
-        if names is not None and len(names) != space.n:
-            raise ShieldError(f"system.actions has {len(names)} names, but {self._id} has {space.n} actions.")
-        numbers = range(space.start, space.start + space.n)
-        return Actions(names=names or [str(number) for number in numbers], start=int(space.start))
+    def _read_action_space(self, space: gymnasium.Space[Any], names: Any) -> Actions:
+        try:
+            actions = read_actions(space)
+        except ShieldError as error:
+            raise ShieldError(f"{self.who} {error}") from None
+        if isinstance(actions, DiscreteActions):
+            fits, limit = 2 <= len(actions.names) <= MAX_ACTIONS, f"Discrete, of 2 to {MAX_ACTIONS} actions"
+        elif isinstance(actions, MultiDiscreteActions):
+            fits = 2 <= math.prod(actions.counts) <= MAX_COMBINATIONS
+            limit = f"MultiDiscrete, of 2 to {MAX_COMBINATIONS} combinations"
+        else:
+            fits = len(actions.names) <= MAX_ACTION_PARTS and bool((actions.scale()[1] > 0).all())
+            limit = f"a Box of up to {MAX_ACTION_PARTS} values, each with low below high"
+        if not fits:
+            raise ShieldError(f"{self.who} acts in {space}. Supported: {limit}.")
+        if names is not None and len(names) != len(actions.names):
+            raise ShieldError(
+                f"system.actions has {len(names)} names, but {self._id} has {len(actions.names)} actions."
+            )
+        return actions if names is None else actions.model_copy(update={"names": names})
 
 
 def _may_alter_steps(env: Env) -> bool:
@@ -181,37 +209,22 @@ def _same(first: Any, second: Any) -> bool:
     return a.ndim == 1 and a.shape == b.shape and np.allclose(a, b, rtol=3e-7, atol=0)
 
 
-def _place(env: Env, state: Array) -> None:
-    # On a wrapper, this would silently do nothing.
-    env.unwrapped.state = state  # type: ignore[attr-defined]
-
-
 class _Envs:
-    def __init__(self, system: EnvSystem, envs: list[Env], rng: Rng) -> None:
-        self._system, self._envs = system, envs
-        self._seeds: list[int | None] = rng.integers(2**32, size=len(envs)).tolist()
+    def __init__(self, system: EnvSystem, copies: list[EnvCopy], rng: Rng) -> None:
+        self._system, self._copies = system, copies
+        self._seeds: list[int | None] = rng.integers(2**32, size=len(copies)).tolist()
         np.random.seed(rng.integers(2**32))
 
-    def reset(self, rows: Array, observations: Array | None = None) -> Array:
+    def reset(self, rows: Array, starts: Array | None = None) -> Array:
         firsts = []
         with blame(self._system.who):
             for index, row in enumerate(rows.tolist()):
-                firsts.append(np.array(self._envs[row].reset(seed=self._seeds[row])[0]))
+                firsts.append(self._copies[row].reset(self._seeds[row]))
                 self._seeds[row] = None
-                if observations is not None:
-                    _place(self._envs[row], observations[index].copy())
-            return self._stack(firsts) if observations is None else observations
+                if starts is not None:
+                    self._copies[row].restore(starts[index])
+            return np.array(firsts).reshape(len(rows), len(self._system.names)) if starts is None else starts
 
     def step(self, rows: Array, actions: Array) -> Step:
         with blame(self._system.who):
-            results = [self._envs[row].step(a) for row, a in zip(rows.tolist(), actions.tolist(), strict=True)]
-            observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
-            return Step(
-                self._stack(observations),
-                np.array(rewards, dtype=float),
-                np.array(terminated, dtype=bool),
-                np.array(truncated, dtype=bool),
-            )
-
-    def _stack(self, observations: Any) -> Array:
-        return np.array(observations, dtype=float).reshape(len(observations), len(self._system.names))
+            return stack([self._copies[row].step(a) for row, a in zip(rows.tolist(), actions, strict=True)])

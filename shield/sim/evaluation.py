@@ -35,6 +35,12 @@ class Measured(Record):
     steps: int
     mean_return: float
     overridden_share: float
+    mean_correction: float
+    """Over all steps: how far the applied action was from the proposed one, as a share of the actions' range."""
+    mean_override: float
+    """The same, over the steps that were overridden."""
+    switches: int
+    """Changes between passing and overriding."""
     reasons: dict[str, int]
 
 
@@ -143,5 +149,8 @@ def _measured(tally: Tally, risk: float) -> Measured:
         steps=tally.steps,
         mean_return=tally.total_return / tally.episodes,
         overridden_share=tally.overridden_share,
+        mean_correction=tally.corrections / max(tally.steps, 1),
+        mean_override=tally.corrections / max(int(tally.reasons[1:].sum()), 1),
+        switches=tally.switches,
         reasons={reason.name: int(tally.reasons[reason]) for reason in Reason if tally.reasons[reason]},
     )

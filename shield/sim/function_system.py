@@ -1,4 +1,4 @@
-"""A system given as step(state[B, n], action[B]) -> next state[B, n]."""
+"""A system given as step(state[B, n], action[B] or [B, m]) -> next state[B, n]."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from shield.actions import Actions, ContinuousActions, DiscreteActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.builtin import BUILTINS
@@ -14,7 +15,7 @@ from shield.sim.independence import check_rows_are_independent
 from shield.sim.seeds import Rng
 from shield.sim.system import Step
 from shield.sim.user_code import call_batched, load_callable
-from shield.spaces import Actions, DeclaredBounds
+from shield.spaces import DeclaredBounds, Part
 
 
 class FunctionSystem:
@@ -25,6 +26,7 @@ class FunctionSystem:
     steps_by_table = False
     placeable = True
     has_resets = False
+    is_mujoco = False
     batch = 8192
 
     def __init__(self, config: Config, folder: Path) -> None:
@@ -39,11 +41,17 @@ class FunctionSystem:
         self._who = f"The step function {given.step or given.builtin}"
         self.altering_wrappers: list[str] = []
         self.names = list(given.state)
-        self.actions = Actions(names=actions)
+        self.parts: list[Part] = []
+        self.loose = np.ones(len(self.names), dtype=bool)
+        self.actions: Actions
+        if isinstance(actions, dict):
+            self.actions = ContinuousActions.within(list(actions), *np.array(list(actions.values())).T)
+        else:
+            self.actions = DiscreteActions(names=actions)
         self.low, self.high = np.array(list(given.state.values())).T
         self.start_box = np.array(list((given.state | config.starts).values())).T
         if given.step is not None:
-            check_rows_are_independent(self.next_states, self.low, self.high, len(actions), self._who)
+            check_rows_are_independent(self.next_states, self.low, self.high, self.actions, self._who)
 
     def fleet(self, count: int, rng: Rng) -> "_States":
         return _States(self, count, rng)
@@ -74,7 +82,8 @@ class _States:
         return observations
 
     def step(self, rows: Array, actions: Array) -> Step:
-        states = self._system.next_states(self._states.take(rows, axis=0), actions)
+        exact = actions.astype(float) if actions.ndim > 1 else actions
+        states = self._system.next_states(self._states.take(rows, axis=0), exact)
         self._states[rows] = states
         never = np.zeros(len(rows), dtype=bool)
         # With a reward of 1 for each step, the return is the number of steps survived.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from shield.actions import Actions
 from shield.arrays import Array
 from shield.errors import ShieldError
 
@@ -13,12 +14,12 @@ _SHARED_RATIO = 5
 
 
 def check_rows_are_independent(
-    step: Callable[[Array, Array], Array], low: Array, high: Array, action_count: int, who: str
+    step: Callable[[Array, Array], Array], low: Array, high: Array, space: Actions, who: str
 ) -> None:
     rng = np.random.default_rng(0)
     np.random.seed(0)
     states = rng.uniform(low, high, (_STATES, len(low))).repeat(_COPIES, axis=0)
-    actions = rng.integers(action_count, size=_STATES).repeat(_COPIES)
+    actions = space.sample(_STATES, rng).repeat(_COPIES, axis=0)
     # As shares of the region. What is not finite is another check's business.
     with np.errstate(invalid="ignore", over="ignore"):
         first = step(states, actions)

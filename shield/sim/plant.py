@@ -3,10 +3,11 @@
 import copy
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from shield.actions import Choices
 from shield.arrays import Array
 from shield.damage import judge_steps
 from shield.sim.config import Config
@@ -40,6 +41,8 @@ class Outcome(NamedTuple):
     """Damage ends nothing by itself: only the count in an episode can be too high."""
     stopped: Array
     """The system itself cannot go on. After other endings, it could."""
+    sensed: Array
+    """Margins that were read from the simulator, [B, k]."""
 
     def unsafe(self) -> Array:
         """Leaving the region counts as well as failing, since nothing is known out there."""
@@ -52,14 +55,17 @@ class Plant:
         self.config = config
         self.system = system = _open_system(config, folder)
         self.actions = system.actions
-        self.constraints = Constraints(config, system.names, folder)
+        self.constraints = Constraints(config, system, folder)
         self.region = Region(
             Observations(
                 kind=system.kind,
                 names=system.names,
                 low=np.maximum(system.low, -UNBOUNDED).tolist(),
                 high=np.minimum(system.high, UNBOUNDED).tolist(),
-                periodic=[name in config.system.periodic for name in system.names],
+                periodic=[
+                    bool({name, str(index)} & set(config.system.periodic)) for index, name in enumerate(system.names)
+                ],
+                parts=system.parts,
             )
         )
         self._judges = {
@@ -67,6 +73,12 @@ class Plant:
             for key, given in (("damage", config.damage), ("safe_ending", config.safe_ending))
             if given is not None and not isinstance(given, bool)
         }
+
+    @property
+    def choices(self) -> Choices:
+        """The actions, for code that needs them to be finitely many."""
+        assert isinstance(self.actions, Choices)
+        return self.actions
 
     def within(self, observations: Observations) -> "Plant":
         """The same plant, with the region that was settled for training."""
@@ -90,9 +102,10 @@ class Plant:
             declared = self.config.safe_ending is True or self.config.damage is not None
             safe = declared | self._ask("safe_ending", before, actions, step)
             ending[step.terminated] = np.where(safe, Ending.SAFE, Ending.FAILURE)[step.terminated]
-        ending[~self.constraints.hold(step.observation)] = Ending.FAILURE
+        sensed = np.empty((len(actions), 0)) if step.sensed is None else step.sensed
+        ending[~(self.constraints.hold(step.observation) & (sensed >= 0).all(axis=1))] = Ending.FAILURE
         damage = self._ask("damage", before, actions, step)
-        return Outcome(step.observation, step.reward, ending, damage, step.terminated | step.truncated)
+        return Outcome(step.observation, step.reward, ending, damage, step.terminated | step.truncated, sensed)
 
     def _ask(self, key: str, before: Array, actions: Array, step: Step) -> Array:
         if key not in self._judges:
@@ -116,13 +129,21 @@ class Episodes:
 
     def __init__(self, plant: Plant, count: int, rng: Rng, starts: Array | None = None) -> None:
         self._plant = plant
-        self._fleet = plant.system.fleet(count, rng)
+        self._fleet: Any = plant.system.fleet(count, rng)
         self.observations = np.empty((count, len(plant.system.names)))
         self.restart(np.arange(count), starts)
 
     def restart(self, rows: Array, starts: Array | None = None) -> None:
         """Begin again at `starts`, or else at the plant's ordinary starts."""
-        self.observations[rows] = self._plant.region.wrapped(self._fleet.reset(rows, starts))
+        if len(rows):
+            firsts = self._fleet.reset(rows, starts)[:, : self.observations.shape[1]]
+            self.observations[rows] = self._plant.region.wrapped(firsts)
+
+    def save(self, rows: Array) -> Array:
+        """Starts at which these episodes can begin again, if the system has `loose` columns."""
+        if self._plant.system.placeable:
+            return self.observations[rows]
+        return np.concatenate([self.observations[rows], self._fleet.states[rows]], axis=1)
 
     def step(self, rows: Array, actions: Array) -> Outcome:
         outcome = self._plant.judge(self.observations.take(rows, axis=0), actions, self._fleet.step(rows, actions))
@@ -136,4 +157,4 @@ def _open_system(config: Config, folder: Path) -> System:
     # Imported late, so that a step function needs no gymnasium.
     from shield.sim.env_system import EnvSystem
 
-    return EnvSystem(config.system, folder)
+    return EnvSystem(config, folder)

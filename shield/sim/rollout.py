@@ -8,7 +8,6 @@ import numpy as np
 from shield.arrays import Array
 from shield.damage import spend
 from shield.decision import Reason
-from shield.inputs import as_action_numbers
 from shield.sim.hostile import Guard
 from shield.sim.plant import Ending, Episodes, Outcome, Plant
 
@@ -25,9 +24,15 @@ class Tally:
     total_return: float = 0.0
     safe_endings: int = 0
     left_region: int = 0
+    lost: int = 0
+    """Episodes that failed, or left the region, or both."""
     damages: int = 0
     over_budget: int = 0
     """Failures by damage, in episodes that had kept to the region."""
+    corrections: float = 0.0
+    """The sum of the overrides' sizes, each from 0 to 1."""
+    switches: int = 0
+    """Changes between passing and overriding. An episode begins as passing."""
     failure_steps: list[int] = field(default_factory=list)
     """For each failed episode, the step that failed, from 1."""
     timeout_steps: list[int] = field(default_factory=list)
@@ -66,19 +71,23 @@ def roll_out(
     rows = np.arange(len(episodes.observations))
     left = np.zeros(len(rows), dtype=bool)
     damages = np.zeros(len(rows), dtype=int)
+    overriding = np.zeros(len(rows), dtype=bool)
     memory = guard.initial_memory(len(rows)) if guard else None
     tally.episodes += len(rows)
     for step in range(1, horizon + 1):
-        actions = controller(rows, episodes.observations.take(rows, axis=0))
+        actions = plant.actions.read(controller(rows, episodes.observations.take(rows, axis=0)))
         if guard is not None:
-            kept = None if memory is None else spend(memory[rows], damages[rows])
+            kept = None if memory is None else memory[rows]
             decisions = guard.filter_batch(episodes.observations.take(rows, axis=0), actions, kept)
             tally.reasons += np.bincount(decisions.reason, minlength=len(Reason))
-            actions = decisions.action
+            tally.corrections += float(plant.actions.difference(actions, decisions.action).sum())
+            tally.switches += int((decisions.overridden != overriding[rows]).sum())
+            actions, overriding[rows] = decisions.action, decisions.overridden
+            if memory is not None:
+                memory[rows] = decisions.memory
         else:
             # With no shield, an action that the plant does not have is a failure.
-            actions = as_action_numbers(actions)
-            exists = np.isin(actions, plant.actions.numbers())
+            actions, exists = plant.actions.admissible(actions)
             tally.failure_steps += [step] * int((~exists).sum())
             rows, actions = rows[exists], actions[exists]
             if not len(rows):
@@ -88,10 +97,13 @@ def roll_out(
         tally.total_return += float(outcome.reward.sum())
         if outcome.damage.any():
             damages[rows] += outcome.damage
+            if memory is not None and plant.config.barrier.budget:
+                memory[rows] = spend(memory[rows], outcome.damage)
             tally.damages += int(outcome.damage.sum())
             over = damages[rows] > plant.config.barrier.budget
             tally.over_budget += int((over & ~left[rows]).sum())
             outcome.ending[over] = Ending.FAILURE
+        tally.lost += int((outcome.unsafe() & ~left[rows]).sum())
         if give_up(outcome):
             return False
         if outcome.ending.any():

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.hostile import HOSTILE, Guard, Hostile
@@ -17,9 +18,16 @@ class NothingAdmitted(ShieldError):
         super().__init__("The shield admits next to none of the plant's starts, so no episode can begin.")
 
 
+def best_values(plant: Plant, guard: Guard, observations: Array) -> Array:
+    """The highest value that any action has, [B]."""
+    if isinstance(plant.actions, ContinuousActions):
+        # No continuous action is valued above the fallback.
+        return guard.filter_batch(observations, guard.fallback(observations)).value
+    return guard.values(observations, guard.initial_memory(len(observations))).max(axis=1)
+
+
 def admits(plant: Plant, guard: Guard, observations: Array) -> Array:
-    values = guard.values(observations, guard.initial_memory(len(observations)))
-    return (values >= guard.threshold).any(axis=1) & plant.constraints.hold(observations)
+    return (best_values(plant, guard, observations) >= guard.threshold) & plant.constraints.hold(observations)
 
 
 def share_of_starts_admitted(plant: Plant, guard: Guard, rng: Rng) -> float:

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from shield.actions import Actions
 from shield.arrays import Array
 from shield.sim.seeds import Rng
-from shield.spaces import Actions, DeclaredBounds
+from shield.spaces import DeclaredBounds, Part
 
 if TYPE_CHECKING:
     from shield.sim.transition_table import TransitionTable
@@ -16,13 +17,18 @@ class Step(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
+    sensed: Array | None = None
+    """Margins that were read from the simulator, [B, k]."""
 
 
 class Fleet(Protocol):
     """Copies of a system, each in its own state. `rows` are indices of copies."""
 
-    def reset(self, rows: Array, observations: Array | None = None) -> Array:
-        """Begin episodes, at `observations` if the system is placeable, and return the first observations."""
+    def reset(self, rows: Array, starts: Array | None = None, /) -> Array:
+        """Begin episodes, and return rows that begin with their first observations.
+
+        `starts` are observations if the system is placeable, and otherwise as from `Episodes.save`.
+        """
 
     def step(self, rows: Array, actions: Array) -> Step: ...
 
@@ -30,6 +36,7 @@ class Fleet(Protocol):
 class System(Protocol):
     kind: Literal["box", "discrete"]
     names: list[str]
+    parts: list[Part]
     actions: Actions
     dt: float | None
     declared_bounds: DeclaredBounds | None
@@ -41,6 +48,7 @@ class System(Protocol):
     """A grid world's map, with one character for each state."""
     has_resets: bool
     """Whether the system picks its own starts; if not, they are drawn from a box."""
+    is_mujoco: bool
     steps_by_table: bool
     """Set this to simulate from `table`, which is much faster."""
 
@@ -51,6 +59,10 @@ class System(Protocol):
     @property
     def placeable(self) -> bool:
         """Whether an episode can begin at any observation."""
+
+    @property
+    def loose(self) -> Array | None:
+        """If the state can be saved and restored: which columns of a saved start may be changed at will."""
 
     @property
     def table(self) -> "TransitionTable | None":

@@ -1,12 +1,14 @@
 """A user's controller, from `file.py:name` or an ONNX policy, in the form that rollouts call."""
 
 import copy
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from shield.actions import DiscreteActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.files import MAX_MODEL_BYTES, read_limited
@@ -29,7 +31,7 @@ def python_controller(reference: str, plant: Plant, count: int) -> Controller:
         elif hasattr(source, "reset"):
             each = [copy.deepcopy(source) for _ in range(count)]
         elif (on_batch := _trouble_with_batches(source, plant)) is None:
-            return lambda rows, seen: _one_each(call_batched(source, who, _shaped(seen, plant)), rows, who)
+            return lambda rows, seen: _call_on_batch(source, who, seen, plant)
         else:
             each = [source] * count
         for controller in each:
@@ -37,12 +39,12 @@ def python_controller(reference: str, plant: Plant, count: int) -> Controller:
                 controller.reset()
 
     def act(rows: Array, observations: Array) -> Array:
-        seen: Any = observations[:, 0].astype(int).tolist() if plant.region.discrete else _shaped(observations, plant)
+        seen = _one_by_one(observations, plant)
         with blame(who, on_batch or ""):
             actions = [each[row](observation) for row, observation in zip(rows, seen, strict=True)]
         if all(action is None for action in actions) and len(rows) == count:
-            raise ShieldError(f"{who} returned None. It must return an action's number.")
-        return _one_each(as_floats(actions, np.float64, f"actions of {reference}"), rows, who)
+            raise ShieldError(f"{who} returned None. It must return an action.")
+        return _one_each(as_floats(actions, np.float64, f"actions of {reference}"), len(rows), who, plant)
 
     return act
 
@@ -57,40 +59,64 @@ def onnx_controller(path: Path, plant: Plant) -> Controller:
     name, shape, first_output = inputs[0].name, inputs[0].shape, [session.get_outputs()[0].name]
 
     def act(rows: Array, observations: Array) -> Array:
-        batch = (_shaped(observations, plant) if len(shape) > 2 else observations).astype(_ONNX_TYPES[inputs[0].type])
+        batch = (_shaped(observations, plant) if len(shape) > 2 and not plant.system.parts else observations).astype(
+            _ONNX_TYPES[inputs[0].type]
+        )
         if len(shape) == 1 and batch.shape[1] == 1:
             batch = batch[:, 0]
         # Exporters fix the batch size at 1 unless told otherwise.
         parts = np.split(batch, len(batch)) if shape[:1] == [1] else [batch]
         with blame(who):
             outputs = np.concatenate([session.run(first_output, {name: part})[0] for part in parts])
-        if outputs.shape == (len(rows), plant.actions.count):
+        if isinstance(plant.actions, DiscreteActions) and outputs.shape == (len(rows), plant.actions.count):
             chosen = plant.actions.start + outputs.argmax(axis=1)
             # argmax would turn NaN into a valid action.
             return np.where(np.isnan(outputs).any(axis=1), np.nan, chosen)
-        return _one_each(outputs, rows, who)
+        return _one_each(outputs, len(rows), who, plant)
 
     return act
 
 
-def _shaped(observations: Array, plant: Plant) -> Array:
+def _shaped(observations: Array, plant: Plant) -> Any:
+    """A batch as the environment would give it."""
+    if parts := plant.system.parts:
+        columns = np.split(observations, np.cumsum([part.size for part in parts])[:-1], axis=1)
+        return {part.key: each.reshape(-1, *part.shape) for part, each in zip(parts, columns, strict=True)}
     declared = plant.system.declared_bounds
     return observations.reshape(-1, *declared.shape) if declared else observations
 
 
+def _one_by_one(observations: Array, plant: Plant) -> Any:
+    if plant.region.discrete:
+        return observations[:, 0].astype(int).tolist()
+    batch = _shaped(observations, plant)
+    return (
+        [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        if plant.system.parts
+        else batch
+    )
+
+
+def _call_on_batch(function: Callable[..., Any], who: str, observations: Array, plant: Plant) -> Array:
+    return _one_each(
+        call_batched(lambda rows: function(_shaped(rows, plant)), who, observations), len(observations), who, plant
+    )
+
+
 def _trouble_with_batches(function: Callable[..., Any], plant: Plant) -> str | None:
-    """None if the function takes batches. Otherwise what it raised, in case it fails on one observation too."""
-    # More rows than columns, so that a function of one observation cannot give the right shape by chance.
-    probe = _shaped(plant.region.sample(len(plant.region.low) + 3, np.random.default_rng(0)), plant)
+    """None if the function takes batches. Otherwise what went wrong, in case it fails on one observation too."""
+    # More rows than columns or parts, so that a function of one observation cannot give the right shape by chance.
+    probe = plant.region.sample(len(plant.region.low) + sum(plant.actions.row) + 3, np.random.default_rng(0))
     try:
-        return None if call_batched(function, "it", probe).shape in ((len(probe),), (len(probe), 1)) else ""
+        _call_on_batch(function, "it", probe, plant)
     except ShieldError as error:
         return f"\nThat was on one observation. On a batch, {str(error).splitlines()[0]}"
+    return None
 
 
-def _one_each(actions: Array, rows: Array, who: str) -> Array:
-    if actions.shape not in ((len(rows),), (len(rows), 1)):
-        raise ShieldError(
-            f"{who} gave shape {actions.shape} for {len(rows)} observations. Expected one action number for each."
-        )
-    return actions.ravel()
+def _one_each(actions: Array, count: int, who: str, plant: Plant) -> Array:
+    row = plant.actions.row
+    if actions.shape[:1] != (count,) or actions.size != count * math.prod(row):
+        each = f"{row[0]} numbers" if row else "one action number"
+        raise ShieldError(f"{who} gave shape {actions.shape} for {count} observations. Expected {each} for each.")
+    return actions.reshape(count, *row)

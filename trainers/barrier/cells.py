@@ -23,7 +23,7 @@ class Cells:
         if not region.discrete and len(grid or ()) != width:
             raise ShieldError(f"barrier.grid: give the number of cells along each of the {width} observations.")
         shape = grid or [region.observations.state_count()]
-        self.count, self.actions = math.prod(shape), plant.actions.count
+        self.count, self.actions = math.prod(shape), plant.choices.count
         if self.count * self.actions > MAX_PAIRS:
             raise ShieldError(
                 f"A barrier of {self.count:,} cells and {self.actions} actions is past the limit of "

@@ -101,7 +101,7 @@ class BarrierLearner:
             states, actions = np.divmod(table.pair[rows], self.cells.actions)
             never = np.zeros(len(states), dtype=bool)
             step = Step(table.reached[rows, None], table.reward[rows], table.terminated[rows], never)
-            outcome = plant.judge(plant.region.low + states[:, None], plant.actions.start + actions, step)
+            outcome = plant.judge(plant.region.low + states[:, None], plant.choices.numbers()[actions], step)
             reached.append(self.cells.reached(outcome))
             damage.append(outcome.damage)
         # As if each pair had been tried a million times, which ranks the pairs by their chance of damage.
@@ -123,6 +123,6 @@ class BarrierLearner:
                 return
             for part in np.array_split(pairs, 1 + len(pairs) // _MODEL_CHUNK):
                 starts, actions = cells.sample(part // cells.actions, rng), part % cells.actions
-                outcome = try_actions(self._plant, starts, self._plant.actions.start + actions, rng)
+                outcome = try_actions(self._plant, starts, self._plant.choices.numbers()[actions], rng)
                 barrier.observe(part, cells.reached(outcome), outcome.damage)
             yield self._share_done()

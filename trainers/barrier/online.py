@@ -35,6 +35,10 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         if loaded.damage is None:
             raise ShieldError(f"{config} gives no `damage`, which is what a barrier is learned from.")
         plant = Plant(loaded, self._code)
+        if plant.actions.kind != "discrete" or plant.system.parts:
+            raise ShieldError(
+                "Learning a barrier while an agent acts needs Discrete actions and no Dict. Use `shield train`."
+            )
         found, expected = describe_spaces(env), (plant.region.observations.describe(), plant.actions.describe())
         if found != expected:
             raise ShieldError(f"The environment's spaces are {found}, but those of {config} are {expected}.")
@@ -55,10 +59,10 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
         plant, cells, before = self._plant, self._learner.cells, self._observed()
-        proposed, allowed = as_action_numbers(action).item(), plant.actions.numbers()[self.action_masks()]
+        proposed, allowed = as_action_numbers(action).item(), plant.choices.numbers()[self.action_masks()]
         cell = cells.of(before)
         # Where there is a choice, the least tried teaches the most.
-        least_tried = allowed[self.barrier.tries[cell[0], allowed - plant.actions.start].argmin()]
+        least_tried = allowed[self.barrier.tries[cell[0], plant.choices.index(allowed)].argmin()]
         applied = proposed if proposed in allowed else int(least_tried)
         observation, reward, terminated, truncated, info = self.env.step(applied)
 
@@ -66,7 +70,7 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         step = Step(self._observation, np.array([reward], float), np.array([terminated]), np.array([truncated]))
         outcome = plant.judge(before, np.array([applied]), step)
         if plant.region.contains(before)[0]:
-            pair = cell * cells.actions + applied - plant.actions.start
+            pair = cell * cells.actions + plant.choices.index(np.array(applied))
             self.barrier.observe(pair, cells.reached(outcome), outcome.damage)
         damage = bool(outcome.damage[0])
         self._budget_left -= damage

@@ -36,7 +36,7 @@ def steer(plant: Plant, cells: Cells, barrier: Barrier, tries: int, rng: Rng) ->
             options = (wanted + 1e-300) * (barrier.need[here] <= barrier.budget)
             actions = (options * rng.uniform(1, 1.001, options.shape)).argmax(axis=1)
             inside = plant.region.contains(episodes.observations)
-            outcome = episodes.step(rows, plant.actions.start + actions)
+            outcome = episodes.step(rows, plant.choices.numbers()[actions])
             reached = cells.reached(outcome)
             barrier.observe((here * cells.actions + actions)[inside], reached[inside], outcome.damage[inside])
             idle = appeal[reached.clip(0)].max(axis=1) <= _PATIENCE * from_start
