@@ -20,8 +20,9 @@ BEAM_WIDTHS = (1, 16, 256)
 GRID_NODES = 250_000
 SWEEPS = 400
 # Continuous actions: the levels of each part that the search uses, and the uniform draws judged at each state.
-LEVELS, DRAWS = 3, 2
+LEVELS, DRAWS = 3, 1
 STATES, SEED = 10_000, 7000
+STATES_IF_CONTINUOUS = 4000
 
 
 class GroundTruth:
@@ -34,7 +35,7 @@ class GroundTruth:
         else:
             self.moves = plant.actions.numbers()
         width = len(self.region.low)
-        self.shape = (min(round(GRID_NODES ** (1 / width)), 301),) * width
+        self.shape = (min(round((GRID_NODES / max(len(self.moves) // 4, 1)) ** (1 / width)), 301),) * width
         nodes = np.indices(self.shape).reshape(width, -1).T / (self.shape[0] - 1)
         nodes = self.region.low + nodes * (self.region.high - self.region.low)
         successors = self.successors(nodes).reshape(-1, width)
@@ -121,7 +122,8 @@ class GroundTruth:
 def reference(config):
     """A plant whose file has an `observe` function is searched in its own states, and judged by what that returns."""
     loaded, folder = load_config(config)
-    states, *rest = GroundTruth(Plant(loaded, folder)).safe_pairs(STATES, SEED)
+    truth = GroundTruth(Plant(loaded, folder))
+    states, *rest = truth.safe_pairs(STATES_IF_CONTINUOUS if truth.continuous else STATES, SEED)
     file = (loaded.system.step or "").partition(":")[0]
     if file and "def observe(" in (folder / file).read_text():
         states = load_callable(f"{file}:observe", folder)(states)

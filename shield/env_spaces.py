@@ -35,7 +35,9 @@ def read_parts(space: Space[Any]) -> list[Part]:
         isinstance(key, str) and isinstance(part, spaces.Box | spaces.Discrete) for key, part in space.items()
     ):
         return []
-    return [Part(key=key, shape=part.shape or ()) for key, part in space.items()]
+    return [
+        Part(key=key, shape=part.shape or (), discrete=isinstance(part, spaces.Discrete)) for key, part in space.items()
+    ]
 
 
 def read_bounds(space: Space[Any]) -> DeclaredBounds | None:

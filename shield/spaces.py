@@ -33,6 +33,7 @@ class Part(Record):
 
     key: str
     shape: tuple[int, ...]
+    discrete: bool
 
     @property
     def size(self) -> int:

@@ -151,6 +151,7 @@ class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium
         if self.override_penalty and decisions.overridden[0]:
             reward = float(reward) - self.override_penalty
         plain = {key: values.item() if values.ndim == 1 else values[0] for key, values in report.items()}
+        plain["applied_action"] = applied
         return observation, reward, terminated, truncated, self._with_mask(observation, info) | plain
 
     def action_masks(self) -> Array:

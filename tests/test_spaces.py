@@ -42,7 +42,8 @@ class Mass(gymnasium.Env):
     def observe(self):
         return {"gear": 1, "x": np.array(self.x, np.float32), "rest": np.float32([self.v, 0])}
 
-def steer(observation): return [[1500 - 1500 * (observation["x"] + observation["rest"][0])], [0]]
+def steer(observation):
+    return [[1500 - 1500 * (observation["x"] + observation["rest"][0])], [[9, 0][observation["gear"]]]]
 
 def odd(observation="Box(0, 1, (1,))", action="Discrete(2)"):
     env = Walk()

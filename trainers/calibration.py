@@ -77,13 +77,14 @@ class Calibration:
 
     def check_table(self, guard: Shield) -> None:
         """One batch in the real environment, since all the other episodes take the table's word."""
-        system = self._plant.system
+        system, target = self._plant.system, self._target
         system.steps_by_table = False
-        held = self._hostile_run(guard, [system.batch], Purpose.CONFIRM, 0) is not None
+        tally = self._hostile_run(guard, [system.batch], Purpose.CONFIRM, 0, system.batch * bool(target.episodes))
+        held = tally and binomial.lower_bound(tally.lost, tally.episodes, 1 - target.confidence) <= target.failure_rate
         system.steps_by_table = True
         if not held:
             raise ShieldError(
-                "A hostile episode failed in the environment, though none did by its table P, so no file was "
+                "A hostile episode failed in the environment, more than its table P allows for, so no file was "
                 "written. Learn from its real steps: shield train ... --set barrier.source=episodes"
             )
 

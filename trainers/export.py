@@ -23,7 +23,7 @@ from shield.trainers.critic import CriticGuard
 from shield.trainers.emergency import longest_surviving_action, named_action
 from shield.trainers.graph import draft_manifest, shield_file
 from shield.trainers.override import chosen_override, memory_columns
-from shield.trainers.run_folder import BARRIER, VALUE, RunFolder, code_digests
+from shield.trainers.run_folder import BARRIER, VALUE, RunFolder
 from shield.trainers.training import UNFINISHED_BARRIER, Trainee
 
 _SETTABLE = ("claim", "override", "emergency_action", "barrier.allow_empty")
@@ -137,7 +137,7 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
         report("Note: this run is unfinished; `shield train --resume` finishes it.")
     trainee.settle_barrier()
     trainee.settle_region()
-    if code_digests(run.config, code) != run.code_digests:
+    if run.config.code_digests(code) != run.code_digests:
         report("Note: the plant's code changed after training. The claim is measured on the code as it is now.")
     return trainee
 

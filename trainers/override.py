@@ -12,7 +12,7 @@ def chosen_override(config: Config, actions: Actions) -> Override:
     mode = given.mode or default
     if mode == "smooth" and not config.has_value():
         raise ShieldError("override.mode: smooth limits the fall of a value, and a barrier alone has none.")
-    if mode != "smooth" and given.max_fall != OverrideConfig().max_fall:
+    if given.mode is None and given.max_fall != OverrideConfig().max_fall:
         raise ShieldError(f"override.max_fall applies to the mode smooth, and the mode is {mode}.")
     return Override(mode=mode, max_fall=given.max_fall if mode == "smooth" else None, hold_steps=given.hold_steps)
 

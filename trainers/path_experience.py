@@ -153,9 +153,11 @@ class PathExperience:
         starts = _flat(np.stack(saved[self._taught]))
         if tried > 1:
             probes = self._probes(as_action(draws[self._taught]), guard, observations[self._taught])
-            before = starts.repeat(_PROBES, axis=0)
+            before, last = starts.repeat(_PROBES, axis=0), episodes.save(rows)
             outcome = try_actions(self._plant, before, space.from_unit(_flat(_flat(probes))), rng)
-            results: Any = probes, *self._arrive(before[:, : observations.shape[2]], outcome)
+            # The probes may have used the same environments.
+            self._episodes = Episodes(self._plant, len(rows), rng, last)
+            results: Any = probes, *self._arrive(before[..., : len(self._plant.system.names)], outcome)
             records: list[Array] = [actions, reached, *arrivals]
             for record, result in zip(records, results, strict=True):
                 record[self._taught, :, 1:] = result.reshape(probes.shape[:3] + record.shape[3:])
@@ -180,7 +182,7 @@ class PathExperience:
                 "Fix the step, or narrow system.state. Any checkpoint is kept."
             )
         seen = np.concatenate([outcome.observation[outcome.ending == Ending.NONE], self._kept["visited"]])
-        self._kept["visited"] = np.stack([seen.min(axis=0), seen.max(axis=0)])
+        self._kept["visited"] = np.stack([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else seen
         margin, overshoot, final = self._margin.arrival(outcome)[1]
         margin = np.where(final & outcome.unsafe(), np.minimum(margin, -_FAILURE_DEPTH), margin)
         return plant.region.nearest(outcome.observation), margin, overshoot, final

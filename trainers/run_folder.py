@@ -1,6 +1,5 @@
 """A training run on disk: run.json, written once, and a checkpoint for each learner, replaced after each round."""
 
-import hashlib
 import io
 import json
 import os
@@ -21,7 +20,7 @@ from shield.files import read_limited, write_atomically
 from shield.sim.config import Config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
-from shield.sim.user_code import file_of, is_reference
+from shield.sim.user_code import is_reference
 from shield.spaces import Record
 from shield.trainers.emergency import named_action
 from shield.trainers.override import chosen_override
@@ -45,13 +44,6 @@ class Run(Record):
     code_digests: dict[str, str]
 
 
-def code_digests(config: Config, folder: Path) -> dict[str, str]:
-    files = {name: file_of(name, folder) for name in filter(is_reference, config.code())}
-    if (model := config.model_file(folder)) is not None:
-        files[config.system.kwargs["xml_file"]] = model
-    return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
-
-
 def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barrier: Any) -> Run:
     """Check the plant, and settle all that a run needs before it begins. `barrier` is its source, if any."""
     config, kind = plant.config, _learner_kind(plant)
@@ -66,7 +58,7 @@ def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barri
         barrier=barrier,
         survey=survey_plant(plant, stream(seed, Purpose.SURVEY)),
         code_folders=[],
-        code_digests=code_digests(config, code),
+        code_digests=config.code_digests(code),
     )
 
 

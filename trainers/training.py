@@ -13,7 +13,7 @@ from shield.sim.seeds import Purpose, stream
 from shield.trainers.critic import Learner
 from shield.trainers.env_region import find_region
 from shield.trainers.margin import ScaledMargin
-from shield.trainers.run_folder import BARRIER, VALUE, Run, RunFolder, code_digests, plan_run
+from shield.trainers.run_folder import BARRIER, VALUE, Run, RunFolder, plan_run
 from shield.trainers.tabular import TabularLearner
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ def _learner_class(kind: str) -> Callable[..., Learner]:
 def _check_same(earlier: Run, config: Config, code: Path, seed: int | None) -> None:
     now, then = (each.model_dump(exclude={"barrier": {"max_steps"}}) for each in (config, earlier.config))
     changed = [key for key in now if now[key] != then[key]]
-    changed += [name for name, digest in code_digests(config, code).items() if digest != earlier.code_digests.get(name)]
+    changed += [name for name, digest in config.code_digests(code).items() if digest != earlier.code_digests.get(name)]
     if seed is not None and seed != earlier.seed:
         changed.append(f"the seed (was {earlier.seed})")
     if changed:

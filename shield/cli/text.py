@@ -1,5 +1,6 @@
 """Manifests and evaluations in plain words."""
 
+import math
 import textwrap
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ def describe_claim(manifest: Manifest) -> str:
     action = manifest.emergency_action
     return _rows(
         *([] if barrier is None else [("Barrier", describe_barrier(barrier))]),
-        ("Claim", f"At most 1 in {1 / claim.failure_rate:,.7g} episodes of {claim.horizon:,} steps{duration} "
+        ("Claim", f"At most {_share(claim.failure_rate)} episodes of {claim.horizon:,} steps{duration} "
          f"fails, with {100 * claim.confidence:.6g}% confidence."),
         ("Measured", f"{measured}. Exact bound {claim.upper_bound:.3g}, at attempt {claim.attempt}."),
         ("Controllers", ", ".join(f"{name} ({count:,})" for name, count in claim.controllers.items())),
@@ -137,6 +138,11 @@ def _override(override: Override) -> str:
     }
     hold = f"; an override lasts {override.hold_steps:,} steps" * (override.hold_steps > 1)
     return f"{override.mode}: {words[override.mode]}{hold}"
+
+
+def _share(rate: float) -> str:
+    """As "1 in 1,000", and never rounded in the shield's favour."""
+    return f"1 in {math.floor(100 / rate + 1e-6) / 100:,.9g}"
 
 
 def _percent(share: float) -> str:

@@ -1,5 +1,6 @@
 """What a config may say. docs/config.md describes each key."""
 
+import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +13,10 @@ from shield.damage import DamageRule
 from shield.errors import suggest
 from shield.manifest import Mode
 from shield.sim.builtin import BUILTINS
-from shield.sim.user_code import is_reference
+from shield.sim.user_code import file_of, is_reference
 from shield.spaces import Record
 
-MAX_OBSERVATIONS = 256
+MAX_OBSERVATIONS = 512
 MAX_ACTIONS = 64
 MAX_COMBINATIONS = 256
 MAX_ACTION_PARTS = 32
@@ -315,6 +316,12 @@ class Config(Section):
         env = self.system.env if ":" in (self.system.env or "") else None
         named = self.system.step, env, self.margin, self.simulator_margin, self.safe_ending, self.damage
         return [name for name in (*named, self.system.kwargs.get("xml_file")) if isinstance(name, str)]
+
+    def code_digests(self, folder: Path) -> dict[str, str]:
+        files = {name: file_of(name, folder) for name in filter(is_reference, self.code())}
+        if (model := self.model_file(folder)) is not None:
+            files[self.system.kwargs["xml_file"]] = model
+        return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
 
     def model_file(self, folder: Path) -> Path | None:
         """The user's MuJoCo model, if `xml_file` is found from the config. Gymnasium would look elsewhere."""

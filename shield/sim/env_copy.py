@@ -17,7 +17,8 @@ from shield.sim.user_code import blame, is_reference, load_callable
 from shield.spaces import concatenate_parts
 
 # Imported before any environment is made, since making one can already write MuJoCo's log.
-with suppress(ImportError):
+# If MuJoCo is missing or broken, only an environment that needs it should say so.
+with suppress(Exception):
     from shield.sim.mujoco_simulator import MujocoSimulator
 
 Env = gymnasium.Env[Any, Any]
@@ -37,6 +38,7 @@ class EnvCopy:
         self._numbered = isinstance(self._space, gymnasium.spaces.Discrete)
         self._margin = None if config.simulator_margin is None else load_callable(config.simulator_margin, folder)
         self._margin_name = f"The margin function {config.simulator_margin}"
+        self._margin_count = 0
         self._senses = self._margin is not None or bool(config.no_contact)
 
     def reset(self, seed: int | None = None) -> Array:
@@ -58,6 +60,10 @@ class EnvCopy:
         if self.mujoco is not None:
             self.mujoco.check(self.who)
         return self._row(observation), reward, terminated, truncated, self._sense()
+
+    def seed(self, seed: int) -> None:
+        self.inner.np_random = np.random.default_rng(seed)
+        np.random.seed(seed)
 
     def save(self) -> Array:
         return self.mujoco.save() if self.mujoco else np.array(self.inner.state, dtype=float)
@@ -86,6 +92,12 @@ class EnvCopy:
             if own.dtype.kind not in "iuf" or own.ndim > 1 or not own.size:
                 raise ShieldError(
                     f"{self._margin_name} returned {own!r}. Return a distance, or several: negative where unsafe."
+                )
+            self._margin_count = self._margin_count or own.size
+            if own.size != self._margin_count:
+                raise ShieldError(
+                    f"{self._margin_name} returned {self._margin_count} numbers, and then {own.size}. "
+                    "Return as many each time, or else their least."
                 )
             margins += own.ravel().tolist()
         return margins

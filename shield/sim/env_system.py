@@ -17,6 +17,7 @@ from shield.environments import altering_wrappers, map_tiles, time_step
 from shield.errors import ShieldError
 from shield.sim.config import MAX_ACTION_PARTS, MAX_ACTIONS, MAX_COMBINATIONS, MAX_OBSERVATIONS, Config, SystemConfig
 from shield.sim.env_copy import Env, EnvCopy, stack
+from shield.sim.env_workers import Source
 from shield.sim.function_system import FunctionSystem
 from shield.sim.restored_fleet import RestoredFleet, can_be_restored
 from shield.sim.seeds import Rng
@@ -38,6 +39,8 @@ class EnvSystem:
     def __init__(self, config: Config, folder: Path) -> None:
         given = config.system
         self._id, self._source = given.env, (config, folder)
+        self._for_workers = Source.of(config, folder)
+        self.needs_rewards = isinstance(config.safe_ending, str)
         self._copies = [self._make()]
         env, self.who = self._copies[0].env, self._copies[0].who
         self._read_observation_space(env.observation_space, given)
@@ -63,7 +66,7 @@ class EnvSystem:
         if self.steps_by_table and self.table:
             return TableFleet(self.table, _Envs(self, self._copies[:1], rng), count, rng)
         if self._restorable:
-            return RestoredFleet(self._copies[0], *self._source, count, rng)
+            return RestoredFleet(self._copies[0], self._for_workers, count, rng)
         # Making an environment can be slow, so fleets take turns with the same ones.
         self._copies += [self._make() for _ in range(count - len(self._copies))]
         if len({id(copy.inner) for copy in self._copies}) < len(self._copies):
@@ -83,7 +86,7 @@ class EnvSystem:
     def _restorable(self) -> bool:
         """Only the learners for continuous actions go back to saved states."""
         return isinstance(self.actions, ContinuousActions) and can_be_restored(
-            self._copies[0], self._make(), self.actions
+            self._copies[0], self._make(), self.actions, self._source[0].claim.horizon, self.needs_rewards
         )
 
     @cached_property

@@ -73,6 +73,7 @@ def plant_for(guard: Shield, given: tuple[Config, Path] | None = None) -> Plant:
             )
         given = config, Path()
     plant = Plant(*given)
+    plant.system.needs_rewards = True
     manifest.check_fit(plant.region.observations.describe(), plant.actions.describe(), plant.system.dt)
     if manifest.barrier is not None:
         # Damage is judged by the budget that the file claims.

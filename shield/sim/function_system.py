@@ -27,6 +27,7 @@ class FunctionSystem:
     placeable = True
     has_resets = False
     is_mujoco = False
+    needs_rewards = False
     batch = 8192
 
     def __init__(self, config: Config, folder: Path) -> None:

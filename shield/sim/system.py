@@ -49,6 +49,8 @@ class System(Protocol):
     has_resets: bool
     """Whether the system picks its own starts; if not, they are drawn from a box."""
     is_mujoco: bool
+    needs_rewards: bool
+    """Set this before the first fleet, to rule out a faster way of stepping that gets the rewards wrong."""
     steps_by_table: bool
     """Set this to simulate from `table`, which is much faster."""
 

@@ -81,7 +81,10 @@ def _shaped(observations: Array, plant: Plant) -> Any:
     """A batch as the environment would give it."""
     if parts := plant.system.parts:
         columns = np.split(observations, np.cumsum([part.size for part in parts])[:-1], axis=1)
-        return {part.key: each.reshape(-1, *part.shape) for part, each in zip(parts, columns, strict=True)}
+        return {
+            part.key: each.reshape(-1, *part.shape).astype(int if part.discrete else float)
+            for part, each in zip(parts, columns, strict=True)
+        }
     declared = plant.system.declared_bounds
     return observations.reshape(-1, *declared.shape) if declared else observations
 

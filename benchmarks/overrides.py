@@ -1,0 +1,55 @@
+"""The pendulum in each override mode, each calibrated to the config's claim, under the same controllers.
+
+make shield-pendulum
+python benchmarks/overrides.py runs/pendulum
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from ground_truth import accuracy
+
+from shield.sim.evaluation import evaluate, plant_for
+from shield.trainers.export import export
+
+SEED = 9000
+VARIANTS = {
+    "switch": ["override.mode=switch"],
+    "nearest": ["override.mode=nearest"],
+    "smooth": ["override.mode=smooth"],
+    "switch, hold 20": ["override.mode=switch", "override.hold_steps=20"],
+    "nearest, hold 20": ["override.mode=nearest", "override.hold_steps=20"],
+}
+
+
+def balance(observations):
+    return (-10 * np.arctan2(observations[:, 1], observations[:, 0]) - 2 * observations[:, 2]).clip(-2, 2)
+
+
+def glitching(observations):
+    """Balances well, but one torque in five is random."""
+    count = len(observations)
+    return np.where(np.random.rand(count) < 0.2, np.random.uniform(-2, 2, count), balance(observations))
+
+
+def noisy(observations):
+    return balance(observations) + np.random.normal(0, 1, len(observations))
+
+
+if __name__ == "__main__":
+    controllers = {"hostile": "hostile", "random": "random"}
+    controllers |= {each.__name__: f"{__file__}:{each.__name__}" for each in (noisy, glitching, balance)}
+    for name, settings in VARIANTS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            guard = export(Path(sys.argv[1]), Path(folder) / "shield.onnx", settings)
+        row = {"override": name, "threshold": guard.threshold}
+        row |= accuracy(guard, str(Path(__file__).parent / "plants" / "pendulum-angle.yaml"))
+        for label, controller in controllers.items():
+            episodes = 10_000 if label == "hostile" else 500
+            measured = evaluate(guard, plant_for(guard), controller, episodes, seed=SEED).shielded
+            wanted = {"episodes", "failures", "overridden_share", "mean_correction", "mean_override", "switches"}
+            row[label] = measured.model_dump(include=wanted)
+        print(json.dumps(row), flush=True)
