@@ -1,4 +1,4 @@
-"""The pendulum in each override mode, each calibrated to the config's claim, under the same controllers.
+"""The pendulum in each override mode, each calibrated to the default claim, under the same controllers.
 
 make shield-pendulum
 python benchmarks/overrides.py runs/pendulum
@@ -16,6 +16,7 @@ from shield.sim.evaluation import evaluate, plant_for
 from shield.trainers.export import export
 
 SEED = 9000
+CLAIM = ["claim.failure_rate=0.001"]
 VARIANTS = {
     "switch": ["override.mode=switch"],
     "nearest": ["override.mode=nearest"],
@@ -44,7 +45,7 @@ if __name__ == "__main__":
     controllers |= {each.__name__: f"{__file__}:{each.__name__}" for each in (noisy, glitching, balance)}
     for name, settings in VARIANTS.items():
         with tempfile.TemporaryDirectory() as folder:
-            guard = export(Path(sys.argv[1]), Path(folder) / "shield.onnx", settings)
+            guard = export(Path(sys.argv[1]), Path(folder) / "shield.onnx", CLAIM + settings)
         row = {"override": name, "threshold": guard.threshold}
         row |= accuracy(guard, str(Path(__file__).parent / "plants" / "pendulum-angle.yaml"))
         for label, controller in controllers.items():

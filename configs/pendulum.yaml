@@ -7,3 +7,5 @@ system:
     theta_dot: [-5, 5]         # rad/s
 constraints:
   cos: [0.8660254, null]       # within 30 degrees of upright
+claim:                         # stricter than the default
+  failure_rate: 0.0002
