@@ -1,4 +1,4 @@
-"""The pendulum in each override mode, each calibrated to the default claim, under the same controllers.
+"""The shipped pendulum, and then each override mode calibrated to the default claim, under the same controllers.
 
 make shield-pendulum
 python benchmarks/overrides.py runs/pendulum
@@ -10,12 +10,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from ground_truth import accuracy
+from ground_truth import accuracy, reference
 
+from shield import Shield
 from shield.sim.evaluation import evaluate, plant_for
 from shield.trainers.export import export
 
 SEED = 9000
+TRUTH = str(Path(__file__).parent / "plants" / "pendulum-angle.yaml")
 CLAIM = ["claim.failure_rate=0.001"]
 VARIANTS = {
     "switch": ["override.mode=switch"],
@@ -40,17 +42,32 @@ def noisy(observations):
     return balance(observations) + np.random.normal(0, 1, len(observations))
 
 
-if __name__ == "__main__":
+def measure(name, guard):
     controllers = {"hostile": "hostile", "random": "random"}
     controllers |= {each.__name__: f"{__file__}:{each.__name__}" for each in (noisy, glitching, balance)}
+    row = {"override": name, "threshold": guard.threshold} | accuracy(guard, TRUTH)
+    for label, controller in controllers.items():
+        episodes = 10_000 if label == "hostile" else 500
+        measured = evaluate(guard, plant_for(guard), controller, episodes, seed=SEED).shielded
+        wanted = {"episodes", "failures", "overridden_share", "mean_correction", "mean_override", "switches"}
+        row[label] = measured.model_dump(include=wanted)
+    return row
+
+
+def on_the_same_inputs(guard):
+    """The mean size of an override, by this file's mode and by the fallback, at admitted states of the ground truth."""
+    states, space = reference(TRUTH)[0].repeat(50, axis=0), guard.manifest.actions
+    actions, fallback = np.random.default_rng(SEED).uniform(-2, 2, (len(states), 1)), guard.fallback(states)
+    decisions = guard.filter_batch(states, actions)
+    counted = decisions.overridden & ~guard.filter_batch(states, fallback).overridden
+    applied = {guard.manifest.override.mode: decisions.action, "switch": fallback}
+    return {"same_inputs": {mode: space.difference(actions, each)[counted].mean() for mode, each in applied.items()}}
+
+
+if __name__ == "__main__":
+    shipped = Shield.load("pendulum")
+    print(json.dumps(measure("shipped", shipped) | on_the_same_inputs(shipped)), flush=True)
     for name, settings in VARIANTS.items():
         with tempfile.TemporaryDirectory() as folder:
             guard = export(Path(sys.argv[1]), Path(folder) / "shield.onnx", CLAIM + settings)
-        row = {"override": name, "threshold": guard.threshold}
-        row |= accuracy(guard, str(Path(__file__).parent / "plants" / "pendulum-angle.yaml"))
-        for label, controller in controllers.items():
-            episodes = 10_000 if label == "hostile" else 500
-            measured = evaluate(guard, plant_for(guard), controller, episodes, seed=SEED).shielded
-            wanted = {"episodes", "failures", "overridden_share", "mean_correction", "mean_override", "switches"}
-            row[label] = measured.model_dump(include=wanted)
-        print(json.dumps(row), flush=True)
+        print(json.dumps(measure(name, guard)), flush=True)

@@ -186,6 +186,17 @@ def test_a_file_holds_the_least_budget_of_each_pair(budgeted):
     assert (reason.tolist(), memory.tolist()) == ([2, 0], [[0], [2]])
 
 
+def test_a_hold_and_a_budget_keep_to_their_own_columns(budgeted, tmp_path):
+    settings = "--set=override.hold_steps=3", "--set=override.mode=nearest"
+    shield("export", budgeted.parent / "run", "--out", tmp_path / "a.onnx", *QUICK_CLAIM, *settings)
+    guard = Shield.load(tmp_path / "a.onnx")
+    assert guard.initial_memory().tolist() == [2, 0] and guard.initial_memory(budget=False).tolist() == [0, 0]
+    for memory, reason, after in (([1, 0], 0, [1, 0]), ([0, 0], 2, [0, 2]), ([1, 2], 1, [1, 1])):
+        decision = guard.filter(30, RIGHT, memory)
+        assert (decision.reason, decision.memory.tolist()) == (reason, after)
+        assert not guard.filter(30, decision.action, [memory[0], 0]).overridden
+
+
 def test_the_wrappers_spend_the_whole_budget_and_no_more(budgeted):
     env, plain = ShieldWrapper(gymnasium.make(**CLIFF), budgeted), gymnasium.make(**CLIFF)
     falls, fell_last = [], False

@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -11,6 +12,7 @@ from scipy import stats
 
 from shield import Reason, Shield
 from shield.trainers.actor_critic import ActorCritic
+from shield.wrappers import ShieldWrapper
 
 # Two actuators with uneven bounds, which together give a push from -1 to 1.
 MASS = """
@@ -188,6 +190,13 @@ def test_bad_rows_give_finite_actions_within_bounds_from_bare_onnxruntime(folder
     for rows, expected in ((kind == 3, run(states, np.float32(actions.clip(LOW, HIGH)))), (kind == 4, run(*clean))):
         assert all((got[rows] == want[rows]).all() for got, want in zip(results, expected, strict=True))
     assert (reason[kind == 3] == Reason.PASSED).any()
+
+
+@pytest.mark.parametrize("torque", [[2.0], -5, np.float32([np.nan])])
+def test_the_shipped_pendulum_keeps_the_stock_one_within_30_degrees(torque):
+    env = ShieldWrapper(gymnasium.make("Pendulum-v1"), "pendulum")
+    env.reset(seed=0, options={"x_init": 0.1, "y_init": 0.3})
+    assert min(env.step(torque)[0][0] for _ in range(200)) >= np.cos(np.radians(30))
 
 
 def test_a_wrong_action_shape_names_the_parts(load):

@@ -4,7 +4,15 @@ from scipy import stats
 
 from shield.sim import binomial
 from shield.sim.seeds import Purpose, stream
-from shield.trainers.backup import Arrival, annealed_gamma, lambda_targets, one_step_targets, safety_backup
+from shield.trainers.backup import (
+    Arrival,
+    Shaping,
+    annealed_gamma,
+    branch_targets,
+    lambda_targets,
+    one_step_targets,
+    safety_backup,
+)
 
 
 def test_the_backup_on_known_answers():
@@ -48,6 +56,15 @@ def test_discounted_value_is_optimistic_for_a_doomed_state():
     assert lambda_targets(doomed, ahead, goes_on, gamma=0.99999, lam=1)[0, 0, 0] < 0
 
 
+def test_a_branch_takes_on_the_error_that_its_path_finds():
+    """The path's second action was thought to be worth 0.15, and is worth 0.1."""
+    margins = np.array([[[0.25, 0.25, 0.01]], [[0.1, 0.1, 0.1]]])
+    arrivals = Arrival(margins, np.zeros_like(margins), np.zeros(margins.shape, dtype=bool))
+    ahead = np.array([[[0.2, 0.12, 0.2]], [[1.0, 1.0, 0.0]]])[..., None].repeat(2, axis=3)
+    targets = branch_targets(arrivals, ahead, np.full((2, 1, 2), 0.15), np.ones((2, 1)), 1, 1, Shaping())
+    np.testing.assert_allclose(targets[:, 0, :, 0], [[0.15, 0.07, 0.01], [0.1, 0.1, 0.0]])
+
+
 def test_targets_stay_bounded_whatever_the_estimates():
     rng = np.random.default_rng(0)
     arrival = Arrival(rng.uniform(-1, 1, 1000), np.zeros(1000), rng.random(1000) < 0.1)
@@ -64,6 +81,12 @@ def test_the_bounds_are_clopper_pearson(failures, episodes):
 def test_the_episodes_needed_are_just_enough():
     assert binomial.episodes_needed(1e-3, 0.01) == 4603
     assert binomial.upper_bound(0, 4603, 0.01) <= 1e-3 < binomial.upper_bound(0, 4602, 0.01)
+
+
+@pytest.mark.parametrize(("rate", "episodes"), [(0.02, 1000), (0.3, 50), (0.001, 100), (0.5, 10_000)])
+def test_the_failures_allowed_are_the_most_that_keep_the_bound(rate, episodes):
+    allowed = binomial.failures_allowed(rate, episodes, 0.005)
+    assert stats.binom.cdf(allowed, episodes, rate) <= 0.005 < stats.binom.cdf(allowed + 1, episodes, rate)
 
 
 def test_no_two_purposes_or_seeds_share_a_stream():

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from conftest import refusal
 
-from shield.sim.builtin import cartpole, double_integrator
+from shield.sim.builtin import cartpole, double_integrator, pendulum
 from shield.sim.config_file import load_config
 from shield.sim.plant import Ending, Episodes, Plant
 
@@ -27,6 +27,15 @@ def test_the_cartpole_matches_gymnasium_step_for_step():
             action = rng.integers(2, size=1)
             state, terminated = cartpole(state, action), env.step(action[0])[2]
             np.testing.assert_allclose(state[0], env.unwrapped.state, rtol=1e-9, atol=1e-12)
+
+
+def test_the_pendulum_matches_gymnasium_step_for_step():
+    env = gymnasium.make("Pendulum-v1").unwrapped
+    observation, _ = env.reset(seed=0)
+    for torque in np.random.default_rng(0).uniform(-2, 2, (40, 1)).repeat(50, axis=0):
+        expected = pendulum(observation[None].astype(float), torque[None])[0]
+        observation = env.step(torque)[0]
+        np.testing.assert_allclose(observation, expected, atol=1e-5)
 
 
 def test_the_double_integrator_moves_before_it_accelerates():

@@ -87,10 +87,8 @@ class PathExperience:
         stint, saved = self._run(guard, self._hostile)
         lesson = self.lesson(stint, gamma)
         if pools is not None:
-            values, targets = (
-                self._networks.estimate(lesson.observations, lesson.actions)[..., 0],
-                lesson.targets[..., 0],
-            )
+            values = self._networks.estimate(lesson.observations, lesson.actions)[..., 0]
+            targets = lesson.targets[..., 0]
             could_leak = (values[:, 1:] > 0) & (targets < self._recipe.thresholds[1])
             pools.add("loop", saved, np.resize(self._looping, len(saved)))
             pools.add("edge", saved, importance(values[:, :1], spread=self._recipe.focus) ** 3)
@@ -107,14 +105,11 @@ class PathExperience:
             ahead[taught, :, 1:] = self._estimate_at(stint.reached[taught, :, 1:])[..., 0, :]
         trust = np.where(stint.following, 1.0, _TRUST_IN_THE_LOOP) * stint.goes_on
         lam = LAMBDA ** (LEAST_STEPS / self._steps)
-        targets = _flat(
-            branch_targets(stint.arrivals, ahead, along[:, :, 1], trust, gamma, lam, recipe.shaping)[taught]
-        )
+        targets = branch_targets(stint.arrivals, ahead, along[:, :, 1], trust, gamma, lam, recipe.shaping)
 
-        observations, actions = _flat(stint.observations[taught]), _flat(stint.actions[taught])
-        weights = importance(
-            self._networks.estimate(observations, actions)[..., 0], targets[..., 0], spread=recipe.focus
-        )
+        observations, actions, targets = (_flat(part[taught]) for part in (stint.observations, stint.actions, targets))
+        values = self._networks.estimate(observations, actions)[..., 0]
+        weights = importance(values, targets[..., 0], spread=recipe.focus)
         return Lesson(observations, targets, np.broadcast_to(weights[:, None], targets.shape[:2]), actions)
 
     def _estimate_at(self, reached: Array, actions: Array | None = None) -> Array:

@@ -7,10 +7,12 @@ from shield.sim.plant import Ending, Episodes, Plant
 from shield.sim.seeds import Rng
 from shield.trainers.state_sampling import anywhere, jitter
 
-POOLS = ("loop", "edge", "mistakes")
+_POOLS = ("loop", "edge", "mistakes")
 _SIZE = 4096
 _RENEWED = {"loop": 128, "edge": 256, "mistakes": 1024}
 _FIRST_EPISODES, _FIRST_STEPS = 256, 48
+# As powers of ten: from a twentieth to half of the usual range.
+_PUSH_SIZES = -1.3, -0.3
 
 
 class StartPools:
@@ -24,7 +26,7 @@ class StartPools:
         else:
             first = self._random_play()
             low, high = np.quantile(first, [0.005, 0.995], axis=0)
-        kept |= {name: rng.choice(first, _SIZE) for name in POOLS} | {"widths": (high - low) * plant.system.loose}
+        kept |= {name: rng.choice(first, _SIZE) for name in _POOLS} | {"widths": (high - low) * plant.system.loose}
 
     def add(self, name: str, saved: Array, odds: Array) -> None:
         count, odds = _RENEWED[name], odds.astype(float) + 1e-12
@@ -36,21 +38,18 @@ class StartPools:
         return self._rng.choice(self._kept[name], count)
 
     def mixture(self, count: int) -> Array:
-        """A quarter each: from near each pool, and from anywhere."""
+        """A quarter each: from near each pool, and from anywhere or else a pushed state of the loop."""
         plant, rng, widths = self._plant, self._rng, self._kept["widths"]
-        known = np.concatenate([self.draw(name, count // 4) for name in POOLS])
+        known = np.concatenate([self.draw(name, count // 4) for name in _POOLS])
         near, rest = jitter(known, widths, rng), count - len(known)
         if plant.system.placeable:
             return np.concatenate([plant.region.nearest(near), anywhere(plant, rest, rng)])
         pushed = self.draw("loop", rest)
-        known, moved = (
-            np.concatenate([known, pushed]),
-            np.concatenate([near, jitter(pushed, widths, rng, -1.3, -0.3)]),
-        )
+        moved = np.concatenate([near, jitter(pushed, widths, rng, *_PUSH_SIZES)])
         # What a changed state looks like is known only after a step.
         episodes, rows = Episodes(plant, count, rng, moved), np.arange(count)
         outcome = episodes.step(rows, plant.actions.sample(count, rng))
-        return np.where((outcome.ending == Ending.NONE)[:, None], episodes.save(rows), known)
+        return np.where((outcome.ending == Ending.NONE)[:, None], episodes.save(rows), np.concatenate([known, pushed]))
 
     def _random_play(self) -> Array:
         plant, rng, rows = self._plant, self._rng, np.arange(_FIRST_EPISODES)
