@@ -25,8 +25,6 @@ from shield.trainers.start_pools import StartPools
 from shield.trainers.state_sampling import LEAST_STEPS
 
 ENV_PATH_STEPS = 16
-# The episodes, and the states of each that are taught. An environment's steps are dear, so more of them are used.
-_FUNCTION_SIZE, _ENV_SIZE = (1024, 4), (256, ENV_PATH_STEPS)
 _LOOP_RENEWAL = 0.04
 _PROBES = 2
 # What follows an action that is far from the fallback's says less about the fallback.
@@ -64,8 +62,7 @@ class PathExperience:
         """`kept` is all that lasts from round to round."""
         self._plant, self._margin, self._networks, self._recipe = plant, margin, networks, recipe
         self._steps, self._kept, self._rng = steps, kept, rng
-        count, taught = _ENV_SIZE if plant.system.has_resets else _FUNCTION_SIZE
-        self._taught = slice(None, None, -(-steps // taught))
+        count, self._taught = recipe.episodes, slice(None, None, -(-steps // recipe.taught))
         self._rows, self._looping = np.arange(count), np.arange(count) < recipe.loop_share * count
         self._pools = None if plant.system.loose is None else StartPools(plant, kept, rng)
         self._episodes = Episodes(plant, count, rng, self._pools.draw("loop", count) if self._pools else None)

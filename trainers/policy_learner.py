@@ -19,7 +19,7 @@ from shield.trainers.backup import FLOOR, Arrival, lambda_targets
 from shield.trainers.critic import OUTLOOK_WEIGHT
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
 from shield.trainers.env_region import find_region, open_region
-from shield.trainers.experience import DOUBT_WEIGHT, DOUBTS, Lesson
+from shield.trainers.experience import DOUBTS, Lesson
 from shield.trainers.failure_distance import FailureDistance
 from shield.trainers.graph import draft_manifest, shield_file
 from shield.trainers.loss import value_loss
@@ -33,9 +33,8 @@ _LESSONS_KEPT = 3
 _STEPS_PER_LESSON = 32
 _ACTOR_RATE = 0.6
 _ENTROPY_PER_PART = -2.0
-# An environment's steps are dear, so each lesson also takes up this many steps' worth of the round's earlier stints.
-_STEPS_REPLAYED = 48
-_REINFORCE_STEPS, _REINFORCE_UPDATES = 45, 4
+_REINFORCE_STEPS, _REINFORCE_UPDATES, _REINFORCE_RATE = 45, 16, 0.3
+_TRUSTED_RATIOS = 0.8, 1.2
 
 
 class PolicyLearner:
@@ -53,7 +52,7 @@ class PolicyLearner:
             self._distance.fit_if_needed(rng)
         networks, steps = self._networks, self._path_steps(rng)
         experience = PathExperience(self._plant, self._margin, networks, self._recipe, steps, self._kept, rng)
-        replayed = _STEPS_REPLAYED // steps * self._plant.system.has_resets
+        replayed = self._recipe.replayed // steps
         stints: deque[Stint] = deque(maxlen=LESSONS_PER_ROUND * bool(replayed))
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
         for done in range(LESSONS_PER_ROUND):
@@ -108,7 +107,7 @@ class PolicyLearner:
         space, shape = self._networks.space, (DOUBTS, like.weights.shape[1])
         points = Region(find_region(self._plant, self.visited())).sample(DOUBTS, rng)
         actions = space.to_unit(space.sample(math.prod(shape), rng)).reshape(*shape, -1)
-        return [Lesson(points, np.full((*shape, 2), FLOOR), np.full(shape, DOUBT_WEIGHT), actions)]
+        return [Lesson(points, np.full((*shape, 2), FLOOR), np.full(shape, self._recipe.doubt_weight), actions)]
 
     def _as_tensors(self, lessons: list[Lesson]) -> list[torch.Tensor]:
         observations, *rest = map(np.concatenate, zip(*lessons, strict=True))
@@ -162,12 +161,17 @@ class ReinforceLearner(PolicyLearner):
         advantage = torch.from_numpy(excess - excess.mean()).float()
         features = networks.actor.features(observations.reshape(-1, width))
         drawn = torch.from_numpy(draws.reshape(len(features), -1))
+        with torch.no_grad():
+            when_drawn = _log_density(drawn, *networks.policy(features))
         for rows in torch.from_numpy(rng.permutation(len(features))).chunk(_REINFORCE_UPDATES):
             mean, log_spread = networks.policy(features[rows])
-            log_density = -(log_spread + 0.5 * ((drawn[rows] - mean) / log_spread.exp()).square()).sum(dim=1)
-            fresh = mean + log_spread.exp() * noise_like(mean, rng)
-            descend(
-                self._optimisers["actor"],
-                self._with_entropy(advantage[rows] * log_density, fresh, log_spread).mean(),
-                rate,
-            )
+            # At a ratio of 1, this has REINFORCE's gradient. Unchecked, the later steps flee bad draws without end.
+            ratio = (_log_density(drawn[rows], mean, log_spread) - when_drawn[rows]).clamp(max=2).exp()
+            gain = torch.minimum(advantage[rows] * ratio, advantage[rows] * ratio.clamp(*_TRUSTED_RATIOS))
+            loss = self._with_entropy(gain, mean + log_spread.exp() * noise_like(mean, rng), log_spread)
+            descend(self._optimisers["actor"], loss.mean(), rate * _REINFORCE_RATE)
+
+
+def _log_density(draws: torch.Tensor, mean: torch.Tensor, log_spread: torch.Tensor) -> torch.Tensor:
+    """Up to a constant, [B]."""
+    return -(log_spread + 0.5 * ((draws - mean) / log_spread.exp()).square()).sum(dim=1)

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from shield.sim.plant import Plant
 from shield.trainers.backup import Shaping
+from shield.trainers.experience import DOUBT_WEIGHT
 from shield.trainers.loss import Costs
 
 _ROBOT_NOISE = 0.2
+_FEW, _MANY = (256, 16, 48, DOUBT_WEIGHT), (1024, 4, 0, DOUBT_WEIGHT / 20)
 
 
 class Recipe(NamedTuple):
@@ -18,6 +20,12 @@ class Recipe(NamedTuple):
     """Errors count in full up to this far above the lowest threshold."""
     loop_share: float
     """Of the episodes, those that run the hostile loop."""
+    episodes: int
+    taught: int
+    """The states of each episode's stint that are learned from."""
+    replayed: int
+    """The steps' worth of earlier stints that each lesson takes up again."""
+    doubt_weight: float
     shaping: Shaping
     costs: Costs
 
@@ -27,9 +35,14 @@ def choose_recipe(plant: Plant) -> Recipe:
 
     Noise ranks such states below the sturdy ones. The threshold then lies high, so high values must be honest too.
     """
-    noise = plant.config.learner.action_noise
+    noise, system = plant.config.learner.action_noise, plant.system
     if noise is None:
-        noise = _ROBOT_NOISE * plant.system.is_mujoco
+        noise = _ROBOT_NOISE * system.is_mujoco
+    # Many episodes teach more than few, but a robot's steps are dear, and so are a placeable environment's long paths.
+    cheap = not system.has_resets or not (system.is_mujoco or system.placeable or system.loose is None)
+    sizes = _MANY if cheap else _FEW
     if noise:
-        return Recipe(noise, (0.05, 0.9), 0.8, 0.4, Shaping(lift=0.01, margin_share=0.5), Costs(optimism_with_room=2))
-    return Recipe(0.0, (0.05, 0.2), 0.0, 0.25, Shaping(margin_share=0.5), Costs(leak=30))
+        return Recipe(
+            noise, (0.05, 0.9), 0.8, 0.4, *sizes, Shaping(lift=0.01, margin_share=0.5), Costs(optimism_with_room=2)
+        )
+    return Recipe(0.0, (0.05, 0.2), 0.0, 0.25, *sizes, Shaping(margin_share=0.5), Costs(leak=30))

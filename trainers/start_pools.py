@@ -38,13 +38,14 @@ class StartPools:
         return self._rng.choice(self._kept[name], count)
 
     def mixture(self, count: int) -> Array:
-        """A quarter each: from near each pool, and from anywhere or else a pushed state of the loop."""
+        """A quarter each: from near each pool, and from anywhere or else after a push."""
         plant, rng, widths = self._plant, self._rng, self._kept["widths"]
         known = np.concatenate([self.draw(name, count // 4) for name in _POOLS])
         near, rest = jitter(known, widths, rng), count - len(known)
         if plant.system.placeable:
             return np.concatenate([plant.region.nearest(near), anywhere(plant, rest, rng)])
-        pushed = self.draw("loop", rest)
+        # Pushed again and again, the states at the edge spread along it. A robot's would only get wilder.
+        pushed = self.draw("loop" if plant.system.is_mujoco else "edge", rest)
         moved = np.concatenate([near, jitter(pushed, widths, rng, *_PUSH_SIZES)])
         # What a changed state looks like is known only after a step.
         episodes, rows = Episodes(plant, count, rng, moved), np.arange(count)
