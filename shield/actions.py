@@ -80,6 +80,8 @@ class _Vector(Record):
         return (len(self.names),)
 
     def label(self, action: Any) -> str:
+        if all(name.isdecimal() for name in self.names):
+            return f"[{', '.join(f'{part:.6g}' for part in action)}]"
         return ", ".join(f"{name}={part:.6g}" for name, part in zip(self.names, action, strict=True))
 
 

@@ -201,7 +201,7 @@ class ShieldedController:
             if (damaged := self._damaged()) not in (False, True):
                 raise ShieldError(f"`damaged` must return True or False, not {damaged!r}.")
             if self.guard.has_budget:
-                self.memory = spend(self.memory, damaged)
+                self.memory = spend(self.last_decision.memory, damaged)
         # The controller is not trusted, and could change the observation in place.
         reading = self.guard.row(observation)[0].copy()
         decision = self.guard.filter(reading, self.controller(observation), self.memory)

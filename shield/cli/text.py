@@ -54,7 +54,7 @@ def describe_manifest(manifest: Manifest) -> str:
         for name, low, high, periodic in zip(seen.names, seen.low, seen.high, seen.periodic, strict=True)
     ]
     system = config.get("system", {})
-    constraints = [_limits(name, *pair) for name, pair in config.get("constraints", {}).items()]
+    constraints = [_limits(_named("observation", name), *pair) for name, pair in config.get("constraints", {}).items()]
     constraints += [f"{config[key]} >= 0" for key in ("margin", "simulator_margin") if config.get(key)]
     constraints += [f"{one} touches none of {', '.join(rest)}" for one, rest in config.get("no_contact", {}).items()]
     if manifest.barrier is not None:
@@ -126,7 +126,7 @@ def _actions(actions: Actions) -> str:
         return ", ".join(f"{number} = {name}" for number, name in zip(actions.numbers(), actions.names, strict=True))
     if isinstance(actions, ContinuousActions):
         ranges = zip(actions.names, actions.low, actions.high, strict=True)
-        return "; ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, low, high in ranges)
+        return "; ".join(f"{_named('action', name)} in [{low:.6g}, {high:.6g}]" for name, low, high in ranges)
     return f"{actions.describe()}: {', '.join(actions.names)}"
 
 
@@ -138,6 +138,11 @@ def _override(override: Override) -> str:
     }
     hold = f"; an override lasts {override.hold_steps:,} steps" * (override.hold_steps > 1)
     return f"{override.mode}: {words[override.mode]}{hold}"
+
+
+def _named(what: str, name: str) -> str:
+    """An index alone would read as a value."""
+    return f"{what}[{name}]" if name.isdecimal() else name
 
 
 def _share(rate: float) -> str:
