@@ -101,7 +101,7 @@ def test_a_file_holds_no_local_path(trained_tank):
 
 @pytest.mark.parametrize("learner", ["deep", "tabular"])
 def test_files_and_runs_of_format_1_still_open(tmp_path, learner):
-    """tests/format-1 was written by the first release. Never regenerate it."""
+    """Each of tests/format-1 was written by the first release that could. Never regenerate it."""
     stored = shutil.copytree(ROOT / "tests" / "format-1", tmp_path / "moved")
     old = Shield.load(stored / f"{learner}.onnx")
     assert old.filter([1.0, 0.2], 1).overridden is False
@@ -110,6 +110,15 @@ def test_files_and_runs_of_format_1_still_open(tmp_path, learner):
     shield("export", stored / learner, "--out", tmp_path / "new.onnx", *QUICK_CLAIM)
     states = np.random.default_rng(0).uniform([0, -1], [2.2, 1], (1000, 2))
     np.testing.assert_allclose(Shield.load(tmp_path / "new.onnx").values(states), old.values(states), atol=1e-4)
+
+
+def test_continuous_files_and_runs_of_format_1_still_open(tmp_path):
+    stored, rng = ROOT / "tests" / "format-1", np.random.default_rng(0)
+    shield("export", stored / "continuous", "--out", tmp_path / "new.onnx")
+    given = rng.uniform([0.84, -0.55, -5], [1, 0.55, 5], (1000, 3)), rng.uniform(-2, 2, (1000, 1))
+    old, new = (Shield.load(path).filter_batch(*given) for path in (stored / "continuous.onnx", tmp_path / "new.onnx"))
+    assert 0.1 < old.overridden.mean() < 0.99 and (old.memory[old.overridden] == 2).all()
+    np.testing.assert_allclose(new.value, old.value, atol=1e-4)
 
 
 def test_barrier_files_and_runs_of_format_1_still_open(tmp_path):

@@ -101,6 +101,15 @@ def test_eval_gets_the_environments_own_rewards_where_a_saved_state_would_not(wr
     assert np.allclose(sum(episodes.step(rows, np.zeros((4, 8))).reward for _ in range(100)), 100, atol=15)
 
 
+def test_a_stock_environment_that_only_terminates_is_shielded_from_one_line(write_plant, tmp_path):
+    config, weak = write_plant("system: {env: InvertedPendulum-v5}"), [*CLAIM, "--set=claim.episodes=300"]
+    guard = make_shield(config, tmp_path, "--set=learner.rounds=4", claim=weak)
+    env = ShieldWrapper(gymnasium.make("InvertedPendulum-v5"), guard)
+    env.reset(seed=0)
+    steps = [env.step([3.0]) for _ in range(50)]
+    assert not any(step[2] for step in steps) and not all(step[4]["overridden"] for step in steps)
+
+
 def test_a_simulator_that_diverges_stops_with_a_message(rail, tmp_path):
     config = rail(model=MODEL.replace('gear="1"', 'gear="1e13"'))
     assert "diverged" in refusal("train", config, "--out", tmp_path / "run")

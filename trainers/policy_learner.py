@@ -25,7 +25,7 @@ from shield.trainers.graph import draft_manifest, shield_file
 from shield.trainers.loss import value_loss
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.path_experience import ENV_PATH_STEPS, PathExperience, Stint
-from shield.trainers.recipe import choose_recipe
+from shield.trainers.recipe import choose_recipe, with_final_gamma
 from shield.trainers.soap import Soap
 from shield.trainers.state_sampling import path_steps
 
@@ -42,7 +42,8 @@ class PolicyLearner:
         self._networks = ActorCritic(plant, config.hidden, rng)
         self._distance = FailureDistance(plant, margin, rng)
         self._plant = plant if plant.system.placeable else plant.within(open_region(plant))
-        self._margin, self._config, self._recipe = margin, config, choose_recipe(plant)
+        self._margin, self._recipe = margin, choose_recipe(plant)
+        self._config = with_final_gamma(config, self._recipe, plant.system.dt)
         self._optimisers = {"critic": Soap(self._networks.critic.layers), "actor": Soap(self._networks.actor.layers)}
         self._log_entropy_weight = torch.tensor(math.log(1e-2))
         self._kept = {"visited": np.empty((0, len(plant.region.low)))}

@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from shield.sim.config import LearnerConfig
 from shield.sim.plant import Plant
 from shield.trainers.backup import Shaping
 from shield.trainers.experience import DOUBT_WEIGHT
 from shield.trainers.loss import Costs
 
 _ROBOT_NOISE = 0.2
+_SECONDS_AHEAD, _LEAST_GAMMA, _MOST_GAMMA = 4.0, 0.99, 0.999
 _FEW, _MANY = (256, 16, 48, DOUBT_WEIGHT), (1024, 4, 0, DOUBT_WEIGHT / 20)
 
 
@@ -46,3 +50,11 @@ def choose_recipe(plant: Plant) -> Recipe:
             noise, (0.05, 0.9), 0.8, 0.4, *sizes, Shaping(lift=0.01, margin_share=0.5), Costs(optimism_with_room=2)
         )
     return Recipe(0.0, (0.05, 0.2), 0.0, 0.25, *sizes, Shaping(margin_share=0.5), Costs(leak=30))
+
+
+def with_final_gamma(config: LearnerConfig, recipe: Recipe, dt: float | None) -> LearnerConfig:
+    """A noisy fallback fails sooner or later, so at the usual γ every value would sink. It looks seconds ahead."""
+    if not recipe.action_noise or config.final_gamma != LearnerConfig().final_gamma:
+        return config
+    gamma = np.clip(1 - dt / _SECONDS_AHEAD, _LEAST_GAMMA, _MOST_GAMMA) if dt else _LEAST_GAMMA
+    return config.model_copy(update={"final_gamma": float(gamma)})
