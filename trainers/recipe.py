@@ -1,4 +1,4 @@
-"""The two ways in which a value for continuous actions is learned."""
+"""The settings with which a value for continuous actions is learned, by the kind of plant."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from shield.trainers.loss import Costs
 
 _ROBOT_NOISE = 0.2
 _SECONDS_AHEAD, _LEAST_GAMMA, _MOST_GAMMA = 4.0, 0.99, 0.999
-_FEW, _MANY = (256, 16, 48, DOUBT_WEIGHT), (1024, 4, 0, DOUBT_WEIGHT / 20)
 
 
 class Recipe(NamedTuple):
@@ -34,6 +33,20 @@ class Recipe(NamedTuple):
     costs: Costs
 
 
+_EXACT = Recipe(
+    action_noise=0.0,
+    thresholds=(0.05, 0.2),
+    focus=0.0,
+    loop_share=0.25,
+    episodes=1024,
+    taught=4,
+    replayed=0,
+    doubt_weight=DOUBT_WEIGHT / 20,
+    shaping=Shaping(margin_share=0.5),
+    costs=Costs(leak=30),
+)
+
+
 def choose_recipe(plant: Plant) -> Recipe:
     """Near contacts, a recovery that works only if every step is just so cannot be told from one that fails.
 
@@ -42,14 +55,20 @@ def choose_recipe(plant: Plant) -> Recipe:
     noise, system = plant.config.learner.action_noise, plant.system
     if noise is None:
         noise = _ROBOT_NOISE * system.is_mujoco
+    recipe = _EXACT
     # Many episodes teach more than few, but a robot's steps are dear, and so are a placeable environment's long paths.
-    cheap = not system.has_resets or not (system.is_mujoco or system.placeable or system.loose is None)
-    sizes = _MANY if cheap else _FEW
-    if noise:
-        return Recipe(
-            noise, (0.05, 0.9), 0.8, 0.4, *sizes, Shaping(lift=0.01, margin_share=0.5), Costs(optimism_with_room=2)
-        )
-    return Recipe(0.0, (0.05, 0.2), 0.0, 0.25, *sizes, Shaping(margin_share=0.5), Costs(leak=30))
+    if system.has_resets and (system.is_mujoco or system.placeable or system.loose is None):
+        recipe = recipe._replace(episodes=256, taught=16, replayed=48, doubt_weight=DOUBT_WEIGHT)
+    if not noise:
+        return recipe
+    return recipe._replace(
+        action_noise=noise,
+        thresholds=(0.05, 0.9),
+        focus=0.8,
+        loop_share=0.4,
+        shaping=recipe.shaping._replace(lift=0.01),
+        costs=Costs(optimism_with_room=2),
+    )
 
 
 def with_final_gamma(config: LearnerConfig, recipe: Recipe, dt: float | None) -> LearnerConfig:
