@@ -85,7 +85,7 @@ class Shield:
 
     def filter_batch(self, observations: Observation, actions: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
         """`filter` for observations [B, n], actions [B] or [B, m], and memory [B, k]. Rows do not affect each other."""
-        rows, proposed = self.rows(observations), self._actions.read(actions)
+        rows, proposed = self._rows(observations), self._actions.read(actions)
         if proposed.shape != (len(rows), *self._action_row):
             proposed = self._action_rows(proposed, (len(rows),))
         kept = None if memory is None else self._memory(memory, (len(rows),))
@@ -100,7 +100,7 @@ class Shield:
 
     def filter_every_action(self, observations: Observation, memory: ArrayLike | None = None) -> Decisions:
         """`filter_batch` for each observation with each action in turn: B × actions rows."""
-        numbers, rows = self._listed_actions(), self.rows(observations)
+        numbers, rows = self._listed_actions(), self._rows(observations)
         kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(len(numbers), 0)
         actions = numbers[None].repeat(len(rows), 0).reshape(-1, *self._action_row)
         return self.filter_batch(rows.repeat(len(numbers), 0), actions, kept)
@@ -111,7 +111,7 @@ class Shield:
 
     def fallback(self, observations: Observation, memory: ArrayLike | None = None) -> Array:
         """The safety policy's action, [B] or [B, m], for observations [B, n]."""
-        rows = self.rows(observations)
+        rows = self._rows(observations)
         return self.filter_batch(rows, np.full((len(rows), *self._action_row), self._actions.invalid), memory).action
 
     def wrap(self, controller: Callable[[Any], Any], damaged: Callable[[], bool] | None = None) -> "ShieldedController":
@@ -167,7 +167,7 @@ class Shield:
             raise self._shape_error(f"an observation of shape {array.shape}")
         return array.reshape(1, -1)
 
-    def rows(self, observations: Any) -> Array:
+    def _rows(self, observations: Any) -> Array:
         """A batch of observations as the graph reads it, float32 [B, n]."""
         if self._parts and isinstance(observations, Mapping):
             return concatenate_parts(observations, self._parts, np.float32, batch=True)

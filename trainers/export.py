@@ -164,5 +164,5 @@ def _check_agreement(guard: Shield, critic: Any, trainee: Trainee) -> None:
         learned = CriticGuard(critic, plant, guard.threshold).values(points) if critic else np.zeros(())
     if trainee.barrier is not None:
         learned = np.where(trainee.barrier.allows(points), learned, -np.inf)
-    if not np.allclose(exported, learned, rtol=1e-3, atol=1e-3):
+    if not np.allclose(exported, learned, rtol=0, atol=1e-3):
         raise ShieldError("The exported graph does not give the learner's values, so no file was written.")
