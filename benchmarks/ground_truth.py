@@ -5,8 +5,10 @@ constraints for 1,000 steps. A coarse grid solution only orders the search, so i
 recoverable state but never invent one.
 """
 
-from functools import cache
+import hashlib
+from functools import wraps
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
@@ -23,6 +25,7 @@ SWEEPS = 400
 LEVELS, DRAWS = 3, 1
 STATES, SEED = 10_000, 7000
 STATES_IF_CONTINUOUS = 4000
+KEPT = Path(__file__).parent.parent / "runs" / "truth"
 
 
 class GroundTruth:
@@ -118,7 +121,33 @@ class GroundTruth:
         return states, actions, safe, recoverable
 
 
-@cache
+def kept_on_disk(search):
+    """A search takes minutes. Delete runs/truth after changing this file or a built-in plant."""
+
+    @wraps(search)
+    def kept(config, *arguments):
+        loaded, folder = load_config(config)
+        plant = loaded.model_dump(include={"system", "constraints", "margin", "starts"}), loaded.code_digests(folder)
+        path = KEPT / f"{hashlib.sha256(repr((search.__name__, plant, arguments)).encode()).hexdigest()[:16]}.npz"
+        if not path.exists():
+            found = search(config, *arguments)
+            KEPT.mkdir(parents=True, exist_ok=True)
+            np.savez(path, *found)
+        with np.load(path) as stored:
+            return list(stored.values())
+
+    return kept
+
+
+@kept_on_disk
+def recoverable_starts(config, count, seed):
+    """Uniform on the box of starts, and which of them can be kept safe."""
+    plant = Plant(*load_config(config))
+    states = np.random.default_rng(seed).uniform(*plant.system.start_box, (count, len(plant.region.low)))
+    return states, GroundTruth(plant).recoverable(states)
+
+
+@kept_on_disk
 def reference(config):
     """A plant whose file has an `observe` function is searched in its own states, and judged by what that returns."""
     loaded, folder = load_config(config)

@@ -9,7 +9,9 @@ constraints:
 starts:                        # the paper's box
   x: [-1, 1]
 learner:
-  hidden: [32, 32, 32]         # two states need little, and a smaller network decides faster
+  hidden: [48, 48, 48, 48]     # two states need little, and a smaller network decides faster
+  rounds: 45
+  final_gamma: 0.9999999       # at the default, discounting alone calls more states safe than the paper does
 claim:                         # stricter than the defaults
   failure_rate: 0.0002
   clearance: 0.25

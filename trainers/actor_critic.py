@@ -28,7 +28,7 @@ _MOST_PARTS_WITH_PRODUCTS = 4
 class ActorCritic:
     """Actions here are in units that put their bounds at ±1."""
 
-    def __init__(self, plant: Plant, hidden: list[int], rng: Rng) -> None:
+    def __init__(self, plant: Plant, hidden: list[int], rng: Rng, device: torch.device) -> None:
         assert isinstance(plant.actions, ContinuousActions)
         self.space, parts = plant.actions, len(plant.actions.names)
         # Each term is the product of two of (the action's parts, and then 1).
@@ -36,8 +36,9 @@ class ActorCritic:
         self._pairs = pairs if parts <= _MOST_PARTS_WITH_PRODUCTS else pairs[:, pairs[1] == parts]
         self._gains = np.where(self._pairs[0] == parts, 1, _SLOPE).astype(np.float32)
         self._count = 4 if parts <= 2 else 8
-        self.critic = Perceptron(plant, hidden, len(self._gains) * 2 * self._count, rng)
-        self.actor = Perceptron(plant, hidden[:3], 2 * parts, rng)
+        self.critic = Perceptron(plant, hidden, len(self._gains) * 2 * self._count, rng, device)
+        self.actor = Perceptron(plant, hidden[:3], 2 * parts, rng, device)
+        self._terms = *torch.from_numpy(self._pairs).to(device), self.critic.tensor(self._gains)
 
     def surfaces(self, features: torch.Tensor) -> torch.Tensor:
         """[B, terms, 2 × surfaces]: the coefficients of the value's surfaces, and then of the outlook's."""
@@ -45,8 +46,8 @@ class ActorCritic:
 
     def on_surfaces(self, surfaces: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
         """Value and outlook, [B, J, 2], of actions [B, J, m]."""
-        factors, (first, second) = torch.nn.functional.pad(actions, (0, 1), value=1.0), torch.from_numpy(self._pairs)
-        terms = factors.index_select(2, first) * factors.index_select(2, second) * torch.from_numpy(self._gains)
+        factors, (first, second, gains) = torch.nn.functional.pad(actions, (0, 1), value=1.0), self._terms
+        terms = factors.index_select(2, first) * factors.index_select(2, second) * gains
         return torch.bmm(terms, surfaces).view(*actions.shape[:2], 2, self._count).min(dim=-1).values
 
     def policy(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -54,22 +55,22 @@ class ActorCritic:
         mean, spread = self.actor.forward(features).chunk(2, dim=1)
         return mean, _LEAST_LOG_SPREAD + (_MOST_LOG_SPREAD - _LEAST_LOG_SPREAD) * (spread + 1).sigmoid()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def explore(self, observations: Array, rng: Rng) -> Array:
         """A draw from the policy's Gaussian."""
         mean, log_spread = self.policy(self.actor.features(observations))
-        return finite(mean + log_spread.exp() * noise_like(mean, rng)).numpy()
+        return finite(mean + log_spread.exp() * noise_like(mean, rng)).numpy(force=True)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def estimate(self, observations: Array, actions: Array | None = None, noise: Array | None = None) -> Array:
         """Value and outlook, [B, 1 + J, 2], of the fallback with any `noise` [B, m], and then of actions [B, J, m]."""
         features = self.critic.features(observations)
         judged = squash(self.policy(features)[0]).clamp(-1, 1)[:, None]
         if noise is not None:
-            judged = (judged + torch.from_numpy(noise[:, None]).float()).clamp(-1, 1)
+            judged = (judged + self.critic.tensor(noise[:, None])).clamp(-1, 1)
         if actions is not None:
-            judged = torch.cat([judged, torch.from_numpy(actions).float()], dim=1)
-        return finite(self.on_surfaces(self.surfaces(features), judged)).numpy()
+            judged = torch.cat([judged, self.critic.tensor(actions)], dim=1)
+        return finite(self.on_surfaces(self.surfaces(features), judged)).numpy(force=True)
 
     def add_fallback(self, g: GraphBuilder, observations: str) -> str:
         """[B, m], and maybe a little past the bounds."""
@@ -95,4 +96,4 @@ def as_action(draw: Array) -> Array:
 
 
 def noise_like(tensor: torch.Tensor, rng: Rng) -> torch.Tensor:
-    return torch.from_numpy(rng.standard_normal(tensor.shape, dtype=np.float32))
+    return torch.from_numpy(rng.standard_normal(tensor.shape, dtype=np.float32)).to(tensor.device)

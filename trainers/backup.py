@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shield.arrays import Array
+from shield.sim.config import Objective
 
 CEILING = 1.0
 FLOOR = -1.0
@@ -35,6 +36,7 @@ class Shaping(NamedTuple):
     """How much more is discounted where there is room to spare."""
     margin_share: float = 0.0
     """The margin's share in the outlook. Where all is lost and values are flat, it still says which way is best."""
+    objective: Objective = "safety"
 
 
 _PLAIN, _LIFTED = Shaping(lift=0.0), Shaping()
@@ -55,6 +57,8 @@ def annealed_gamma(progress: float, final: float) -> float:
 
 def one_step_targets(arrival: Arrival, ahead: Array, gamma: float, shaping: Shaping = _PLAIN) -> Array:
     """Targets [B, 2] for the steps that led to `arrival`, from the fallback's estimates [B, 2] there."""
+    if shaping.objective != "safety":
+        return _summed_return(arrival, ahead[:, 0], gamma, shaping.objective)[:, None].repeat(2, axis=1)
     value_next = np.where(arrival.final, arrival.margin, ahead[:, 0] - arrival.overshoot)
     # With γ near 1 the minimum keeps every downward error, and values sink over a long run. Discounting
     # more where there is room to spare pulls them back up, and moves no level set below ROOMY.
@@ -64,6 +68,13 @@ def one_step_targets(arrival: Arrival, ahead: Array, gamma: float, shaping: Shap
     outlook_next = np.where(arrival.final | (arrival.margin < 0), value, np.clip(ahead[:, 1], FLOOR, CEILING))
     now = value + shaping.margin_share * (arrival.margin - value)
     return np.stack([value, now + _OUTLOOK_DISCOUNT * (outlook_next - now)], axis=1)
+
+
+def _summed_return(arrival: Arrival, value_next: Array, gamma: float, objective: Objective) -> Array:
+    """The ordinary backup r + γ V', for the two baselines of Fisac et al. (2019). A failure ends the sum."""
+    failed = arrival.margin < 0
+    reward = (1 - gamma) * np.where(failed, FLOOR, arrival.margin) if objective == "summed_margin" else FLOOR * failed
+    return reward + gamma * np.where(arrival.final | failed, 0, np.clip(value_next, FLOOR, CEILING))
 
 
 def lambda_targets(
@@ -87,6 +98,25 @@ def lambda_targets(
         blend = ahead[t] + (lam * goes_on[t])[:, None] * (later - taken[t]) if t + 1 < len(ahead) else later
         targets[t] = later = one_step_targets(Arrival(*(part[t] for part in arrivals)), blend, gamma, shaping)
     return targets
+
+
+class PathStep(NamedTuple):
+    """One step of all the paths that have come this far."""
+
+    arrival: Arrival
+    ahead: Array
+    goes_on: Array
+    lam: Array
+
+
+def first_targets(steps: list[PathStep], gamma: float, shaping: Shaping) -> Array:
+    """As `lambda_targets` at the first step, [B, 2], for paths of very unequal lengths."""
+    later = np.empty((0, 2))
+    for arrival, ahead, goes_on, lam in reversed(steps):
+        blend = ahead.astype(float)
+        blend[goes_on] += lam[goes_on, None] * (later - blend[goes_on])
+        later = one_step_targets(arrival, blend, gamma, shaping)
+    return later
 
 
 def branch_targets(

@@ -63,7 +63,7 @@ def fallback_estimates(estimates: Array, threshold: float) -> tuple[Array, Array
 class Trimmed:
     """Estimates on the plant as a barrier leaves it, where an action that it bars is as bad as can be."""
 
-    def __init__(self, critic: Critic, allows: Allows) -> None:
+    def __init__(self, critic: Estimator, allows: Allows) -> None:
         self._critic, self._allows = critic, allows
 
     def estimate(self, observations: Array) -> Array:

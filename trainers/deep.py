@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from shield.arrays import Array
@@ -11,10 +12,12 @@ from shield.sim.config import LearnerConfig
 from shield.sim.plant import Plant
 from shield.sim.seeds import Rng
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
+from shield.trainers.device import batch_factor, open_device
 from shield.trainers.episode_experience import EpisodeExperience
 from shield.trainers.experience import Experience
 from shield.trainers.failure_distance import FailureDistance
-from shield.trainers.loss import Costs, value_loss
+from shield.trainers.focus import USUAL_ERROR, Focus
+from shield.trainers.loss import costs_for, value_loss
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.network import Network
 from shield.trainers.placed_experience import PlacedExperience
@@ -22,6 +25,8 @@ from shield.trainers.soap import Soap
 
 _LESSONS_KEPT = 3
 _STEPS_PER_LESSON = 24
+# The last digits of a value are learned at a low rate, so the rate falls early.
+_DECAY = 2
 
 
 class DeepLearner:
@@ -29,34 +34,43 @@ class DeepLearner:
         if plant.region.discrete:
             raise ShieldError("learner.kind: numbered states have no neighbours to learn from. Use tabular.")
         self._plant, self._margin, self._config = plant, margin, config
-        self._network = Network(plant, config.hidden, rng)
+        self._network = Network(plant, config.hidden, rng, open_device(config.device))
         self._optimiser = Soap(self._network.layers)
         self._distance = FailureDistance(plant, margin, rng)
+        self._focus = Focus()
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         if index == 0:
             self._distance.fit_if_needed(rng)
-        source = PlacedExperience if self._plant.system.placeable else EpisodeExperience
-        experience: Experience = source(self._plant, self._margin, self._network, rng)
+        network, experience = self._network, self._experience(rng)
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
         for done in range(LESSONS_PER_ROUND):
-            gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config)
-            observations, *rest, _ = experience.lesson(gamma)
-            recent.append([self._network.features(observations), *(torch.tensor(x).float() for x in rest)])
+            gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config, _DECAY)
+            observations, *rest, _ = experience.lesson(network.frozen(), gamma)
+            recent.append([network.features(observations), *map(network.tensor, rest)])
+            costs = costs_for(self._focus)
             for features, targets, weights in batches(recent, _STEPS_PER_LESSON, rng):
-                loss = value_loss(self._network.forward(features).view_as(targets), targets, weights, Costs())
+                loss = value_loss(network.forward(features).view_as(targets), targets, weights, costs)
                 descend(self._optimiser, loss, rate)
             yield (done + 1) / LESSONS_PER_ROUND
 
     def state(self) -> dict[str, Array]:
-        return stored(self._tensors())
+        return stored(self._tensors()) | {"edge_error": np.array(self._focus.error)}
 
     def restore(self, state: dict[str, Array]) -> None:
         self._distance.use_if_stored(state)
         load_into(self._tensors(), state)
+        self._focus = Focus(float(state.get("edge_error", USUAL_ERROR)))
 
     def critic(self) -> Network:
         return self._network
+
+    def _experience(self, rng: Rng) -> Experience:
+        plant, network = self._plant, self._network
+        if not plant.system.placeable:
+            return EpisodeExperience(plant, self._margin, network.frozen(), rng)
+        factor = batch_factor(network.device)
+        return PlacedExperience(plant, self._margin, network.frozen(), self._focus, factor, rng)
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         layers = {f"layer_{i}": layer for i, layer in enumerate(self._network.layers)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import torch
 
 from shield.arrays import Array
@@ -10,6 +9,7 @@ from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.seeds import Rng
 from shield.trainers.backup import annealed_gamma
+from shield.trainers.device import batch_factor
 from shield.trainers.soap import Soap
 
 LESSONS_PER_ROUND = 20
@@ -17,16 +17,17 @@ _BATCH = 1024
 _PEAK_RATE = 6e-3
 
 
-def schedule(lessons: int, config: LearnerConfig) -> tuple[float, float]:
-    """γ and the learning rate, after so many lessons."""
+def schedule(lessons: int, config: LearnerConfig, decay: int = 1) -> tuple[float, float]:
+    """γ and the learning rate, after so many lessons. The rate falls as a power, `decay`, of the share left."""
     progress = lessons / (config.rounds * LESSONS_PER_ROUND)
-    rate = _PEAK_RATE * min(1, (lessons + 1) / 5, (1 - progress) / 0.7 + 0.003)
+    rate = _PEAK_RATE * min(1, (lessons + 1) / 5, ((1 - progress) / 0.7) ** decay + 0.003 / 10 ** (decay - 1))
     return annealed_gamma(progress, config.final_gamma), rate
 
 
 def batches(lessons: Iterable[list[torch.Tensor]], count: int, rng: Rng) -> Iterator[list[torch.Tensor]]:
     data = [torch.cat(parts) for parts in zip(*lessons, strict=True)]
-    for rows in torch.from_numpy(rng.integers(len(data[0]), size=(count, _BATCH))):
+    device = data[0].device
+    for rows in torch.from_numpy(rng.integers(len(data[0]), size=(count, _BATCH * batch_factor(device)))).to(device):
         yield [part.index_select(0, rows) for part in data]
 
 
@@ -44,9 +45,9 @@ def descend(optimiser: Soap, loss: torch.Tensor, rate: float) -> None:
 
 
 def stored(tensors: dict[str, torch.Tensor]) -> dict[str, Array]:
-    return {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
+    return {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
 
 
 def load_into(tensors: dict[str, torch.Tensor], state: dict[str, Array]) -> None:
     for name, tensor in tensors.items():
-        np.copyto(tensor.detach().numpy(), state[name].reshape(tensor.shape))
+        tensor.detach().copy_(torch.tensor(state[name].reshape(tensor.shape)))

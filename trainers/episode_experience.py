@@ -7,9 +7,10 @@ from shield.sim.hostile import HOSTILE, Hostile
 from shield.sim.plant import Ending, Episodes, Plant
 from shield.sim.seeds import Rng
 from shield.trainers.backup import FLOOR, Arrival, lambda_targets
-from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
-from shield.trainers.experience import DOUBT_WEIGHT, DOUBTS, LAMBDA, TRAINING_THRESHOLD, Lesson, importance
+from shield.trainers.critic import CriticGuard, Estimator, Trimmed, fallback_estimates
+from shield.trainers.experience import DOUBT_WEIGHT, DOUBTS, LAMBDA, Lesson
 from shield.trainers.exploration import wander
+from shield.trainers.focus import WIDE
 from shield.trainers.margin import ScaledMargin
 
 _EPISODES, _STEPS = 256, 768
@@ -21,10 +22,9 @@ _SPELL_STEPS = np.array([40, 15, 4])
 
 
 class EpisodeExperience:
-    def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
-        self._plant, self._critic, self._rng = plant, critic, rng
-        self._trimmed = Trimmed(critic, margin.allows)
-        guard = CriticGuard(self._trimmed, plant, TRAINING_THRESHOLD)
+    def __init__(self, plant: Plant, margin: ScaledMargin, critic: Estimator, rng: Rng) -> None:
+        self._plant, self._allows, self._rng = plant, margin.allows, rng
+        guard = CriticGuard(Trimmed(critic, margin.allows), plant, WIDE.threshold)
         hostile = Hostile(tuple(HOSTILE), plant, guard, _EPISODES, rng)
         driver = rng.integers(3, size=_EPISODES)
 
@@ -38,13 +38,14 @@ class EpisodeExperience:
         self._steps = wander(Episodes(plant, _EPISODES, rng), explore, _STEPS).flat()
         self._reached, self._arrivals = margin.arrival(self._steps.outcome)
 
-    def lesson(self, gamma: float) -> Lesson:
+    def lesson(self, critic: Estimator, gamma: float) -> Lesson:
         plant, steps = self._plant, self._steps
         first = self._rng.integers((_STEPS - _PATH_STEPS + 1) * _EPISODES, size=_PATHS)
         paths = first + _EPISODES * np.arange(_PATH_STEPS)[:, None]
         actions = plant.choices.index(steps.action[paths])
 
-        choice, ahead = fallback_estimates(self._trimmed.estimate(self._reached[paths.ravel()]), TRAINING_THRESHOLD)
+        estimates = Trimmed(critic, self._allows).estimate(self._reached[paths.ravel()])
+        choice, ahead = fallback_estimates(estimates, WIDE.threshold)
         followed = choice.reshape(paths.shape) == np.roll(actions, -1, axis=0)
         goes_on = followed & (steps.outcome.ending[paths] == Ending.NONE)
         arrivals = Arrival(*(part[paths] for part in self._arrivals))
@@ -52,7 +53,7 @@ class EpisodeExperience:
 
         observations = plant.region.nearest(steps.observation[paths.ravel()])
         tried = actions.reshape(-1, 1) == np.arange(plant.choices.count)
-        weights = tried * importance(self._critic.estimate(observations)[..., 0], returns[:, :1])[:, None]
+        weights = tried * WIDE.importance(critic.estimate(observations)[..., 0], returns[:, :1])[:, None]
         return Lesson(
             np.concatenate([observations, plant.region.sample(DOUBTS, self._rng)]),
             np.concatenate([returns, np.full((DOUBTS, 2), FLOOR)])[:, None].repeat(plant.choices.count, axis=1),

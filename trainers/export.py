@@ -40,6 +40,7 @@ def export(
     """Calibrate, check and write. `code` is the folder of the plant's files, if they have moved."""
     _check_destination(out, overwrite)
     trainee = open_run(run_path, code, report)
+    trainee.run.config.check_exportable()
     for setting in settings:
         if not setting.strip().startswith(_SETTABLE):
             raise ShieldError(f"--set {setting}: only {', '.join(_SETTABLE)} can change after training.")

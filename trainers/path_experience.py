@@ -17,8 +17,9 @@ from shield.sim.plant import Ending, Episodes, Outcome, Plant
 from shield.sim.seeds import Rng
 from shield.trainers.actor_critic import ActorCritic, as_action
 from shield.trainers.backup import Arrival, branch_targets
-from shield.trainers.experience import LAMBDA, Lesson, importance
+from shield.trainers.experience import LAMBDA, Lesson
 from shield.trainers.exploration import try_actions
+from shield.trainers.focus import WIDE
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.recipe import Recipe
 from shield.trainers.start_pools import StartPools
@@ -88,7 +89,7 @@ class PathExperience:
             targets = lesson.targets[..., 0]
             could_leak = (values[:, 1:] > 0) & (targets < self._recipe.thresholds[1])
             pools.add("loop", saved, np.resize(self._looping, len(saved)))
-            pools.add("edge", saved, importance(values[:, :1], spread=self._recipe.focus) ** 3)
+            pools.add("edge", saved, WIDE.importance(values[:, :1], spread=self._recipe.focus) ** 3)
             pools.add("mistakes", saved, ((values[:, 1:] - targets).clip(0) * could_leak).max(axis=1) ** 2)
         return stint, lesson
 
@@ -106,7 +107,7 @@ class PathExperience:
 
         observations, actions, targets = (_flat(part[taught]) for part in (stint.observations, stint.actions, targets))
         values = self._networks.estimate(observations, actions)[..., 0]
-        weights = importance(values, targets[..., 0], spread=recipe.focus)
+        weights = WIDE.importance(values, targets[..., 0], spread=recipe.focus)
         return Lesson(observations, targets, np.broadcast_to(weights[:, None], targets.shape[:2]), actions)
 
     def _estimate_at(self, reached: Array, actions: Array | None = None) -> Array:

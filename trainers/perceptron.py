@@ -12,12 +12,14 @@ from shield.trainers.graph_builder import GraphBuilder
 
 # Inputs are scaled to the allowed box, but by no more than leaves the whole region within ± this.
 _MAX_INPUT = 8.0
-# Rows for each pass. Small passes stay in the cache.
-_CHUNK = 2048
+# Rows for each pass on a CPU. Small passes stay in the cache.
+CHUNK = 2048
+_CPU = torch.device("cpu")
 
 
 class Perceptron:
-    def __init__(self, plant: Plant, hidden: list[int], outputs: int, rng: Rng) -> None:
+    def __init__(self, plant: Plant, hidden: list[int], outputs: int, rng: Rng, device: torch.device = _CPU) -> None:
+        self.device = device
         # One thread is as fast at this size, and repeats exactly however many cores there are.
         torch.set_num_threads(1)
         low, high = plant.allowed_box()
@@ -35,9 +37,12 @@ class Perceptron:
         spreads = [3.0] + [1.0] * (len(hidden) - 1) + [0.1]
         # Each layer is one matrix, with the biases as its last row, which is the form the optimiser needs.
         self.layers = [
-            torch.tensor(rng.uniform(-1, 1, (n + 1, m)) * spread / n**0.5, dtype=torch.float32, requires_grad=True)
+            self.tensor(rng.uniform(-1, 1, (n + 1, m)) * spread / n**0.5).requires_grad_()
             for (n, m), spread in zip(pairwise(sizes), spreads, strict=True)
         ]
+
+    def tensor(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(np.array(array, dtype=np.float32, order="C")).to(self.device)
 
     def features(self, observations: Array) -> torch.Tensor:
         # Rounded first, as the file's input is.
@@ -45,7 +50,7 @@ class Perceptron:
         if len(self._angles):
             phase = centred[:, self._angles] * self._frequency
             centred = np.concatenate([centred, np.sin(phase), np.cos(phase)], axis=1)
-        return torch.from_numpy(centred * self._gain)
+        return self.tensor(centred * self._gain)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         *hidden, last = self.layers
@@ -54,11 +59,13 @@ class Perceptron:
         return torch.addmm(last[-1], features, last[:-1])
 
     def __call__(self, observations: Array) -> Array:
-        with torch.inference_mode():
-            return torch.cat([self.forward(part) for part in self.features(observations).split(_CHUNK)]).numpy()
+        features = self.features(observations)
+        with torch.no_grad():
+            parts = features.split(CHUNK) if self.device == _CPU else [features]
+            return torch.cat([self.forward(part) for part in parts]).numpy(force=True)
 
     def last_layer(self) -> Array:
-        return self.layers[-1].detach().numpy()
+        return self.layers[-1].numpy(force=True)
 
     def add_hidden_layers(self, graph: GraphBuilder, observations: str) -> str:
         # The centre is not folded into the biases: beside a large offset, float32 would lose the signal.
@@ -67,7 +74,7 @@ class Perceptron:
             angles = graph("Gather", flow, graph.integers(self._angles), axis=1)
             phase = graph("Mul", angles, graph.constant(self._frequency))
             flow = graph("Concat", flow, graph("Sin", phase), graph("Cos", phase), axis=1)
-        hidden = [layer.detach().numpy().copy() for layer in self.layers[:-1]]
+        hidden = [layer.numpy(force=True).copy() for layer in self.layers[:-1]]
         hidden[0][:-1] *= self._gain[:, None]
         for layer in hidden:
             flow = graph("Relu", graph.linear(flow, layer))

@@ -7,51 +7,67 @@ from shield.sim.hostile import HOSTILE, Hostile
 from shield.sim.plant import Ending, Episodes, Plant
 from shield.sim.seeds import Rng
 from shield.sim.starts import NothingAdmitted, admitted_points, toward_edge
-from shield.trainers.backup import Arrival, lambda_targets
-from shield.trainers.critic import Critic, CriticGuard, Trimmed, fallback_estimates
-from shield.trainers.experience import LAMBDA, TRAINING_THRESHOLD, Lesson, importance
+from shield.trainers.backup import PathStep, Shaping, first_targets
+from shield.trainers.critic import CriticGuard, Estimator, Trimmed, fallback_estimates
+from shield.trainers.experience import LAMBDA, Lesson
 from shield.trainers.exploration import every_action, in_batches, wander
+from shield.trainers.focus import Focus
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.state_sampling import LEAST_STEPS, anywhere, jitter, path_steps
 
 _LOOP_STEPS = 400
+_SHAPING = Shaping(margin_share=0.5)
+# Each estimate that stands in for the rest of a path adds its error. Once the focus is this narrow, that is most
+# of what is left, so paths along the edge are followed this many times as far, with no such estimate on the way.
+_FAR_SIGHTED_BELOW, _FURTHER = 0.06, 8
+# The edge reaches this far to each side of 0, but stays well under the highest values. Up there the fallback idles,
+# and its mistakes on a long path would sink every value.
+_EDGE, _EDGE_SHARE_OF_TOP = 0.1, 0.4
 
 
 class PlacedExperience:
     """A quarter of the states each: anywhere, at the edge, from the hostile loop, and recent mistakes."""
 
-    def __init__(self, plant: Plant, margin: ScaledMargin, critic: Critic, rng: Rng) -> None:
-        self._plant, self._margin, self._critic, self._rng = plant, margin, critic, rng
-        self._trimmed = Trimmed(critic, margin.allows)
+    def __init__(
+        self,
+        plant: Plant,
+        margin: ScaledMargin,
+        critic: Estimator,
+        focus: Focus,
+        batch_factor: int,
+        rng: Rng,
+    ) -> None:
+        self._plant, self._margin, self._focus, self._rng = plant, margin, focus, rng
         self._steps = path_steps(plant, margin, rng)
         # An environment steps one state at a time, so it gets fewer paths. So does a plant with long ones.
-        pairs = int((2048 if plant.system.has_resets else 8192) * (LEAST_STEPS / self._steps) ** 0.5)
+        pairs = int((2048 if plant.system.has_resets else 8192 * batch_factor) * (LEAST_STEPS / self._steps) ** 0.5)
         self._quarter = pairs // min(plant.choices.count, 6) // 4
         self._mistakes = anywhere(plant, self._quarter, rng)
-        guard = CriticGuard(self._trimmed, plant, TRAINING_THRESHOLD)
+        guard = CriticGuard(Trimmed(critic, margin.allows), plant, focus.threshold)
         try:
             inside = admitted_points(plant, guard, 8 * self._quarter, rng)
         except NothingAdmitted:
             inside = anywhere(plant, 8 * self._quarter, rng)
         self._edge = toward_edge(plant, guard, inside, rng)
         self._loop = self._hostile_loop(guard, np.concatenate([inside, self._edge]), pairs // 16)
-        best = guard.values(self._loop).max(axis=1) + rng.normal(0, 0.02, len(self._loop))
+        best = guard.values(self._loop).max(axis=1) + rng.normal(0, focus.width / 5, len(self._loop))
         self._slips = self._loop[np.argsort(best)[: len(best) // 20]]
 
-    def lesson(self, gamma: float) -> Lesson:
-        rng, quarter, (low, high) = self._rng, self._quarter, self._plant.allowed_box()
+    def lesson(self, critic: Estimator, gamma: float) -> Lesson:
+        plant, rng, quarter, (low, high) = self._plant, self._rng, self._quarter, self._plant.allowed_box()
         pools = ((self._edge, quarter), (self._loop, quarter // 2), (self._slips, quarter // 2))
         focused = np.concatenate([*(rng.choice(pool, count) for pool, count in pools), self._mistakes])
-        states = np.concatenate(
-            [anywhere(self._plant, quarter, rng), self._plant.region.nearest(jitter(focused, high - low, rng))]
-        )
+        moved = jitter(focused, (high - low) * self._focus.share**0.5, rng)
+        states = np.concatenate([anywhere(plant, quarter, rng), plant.region.nearest(moved)])
 
-        starts, actions = every_action(self._plant, states)
-        parts = [self._look_ahead(starts[rows], actions[rows], gamma) for rows in in_batches(self._plant, len(starts))]
-        targets = np.concatenate(parts).reshape(len(states), -1, 2)
+        trimmed = Trimmed(critic, self._margin.allows)
+        targets = self._look_ahead(trimmed, *every_action(plant, states), gamma).reshape(len(states), -1, 2)
+        if self._focus.width < _FAR_SIGHTED_BELOW and not plant.system.has_resets:
+            targets += self._correction(trimmed, states, targets, gamma)[:, None, None]
 
-        values = self._critic.estimate(states)[..., 0]
-        weights = importance(values, targets[..., 0])
+        values = critic.estimate(states)[..., 0]
+        weights = self._focus.importance(values, targets[..., 0])
+        self._focus.follow(values, targets[..., 0])
         regret = np.abs(values - targets[..., 0]).max(axis=1).astype(float) * weights**2 + 1e-12
         self._mistakes = rng.choice(states, quarter, p=regret / regret.sum())
         return Lesson(states, targets, np.broadcast_to(weights[:, None], values.shape))
@@ -67,19 +83,29 @@ class PlacedExperience:
         )
         return trace.flat().observation
 
-    def _look_ahead(self, starts: Array, actions: Array, gamma: float) -> Array:
-        shape = (self._steps, len(starts))
-        arrivals = Arrival(np.zeros(shape), np.zeros(shape), np.zeros(shape, dtype=bool))
-        ahead, goes_on = np.zeros((*shape, 2)), np.zeros(shape, dtype=bool)
-        episodes, rows = Episodes(self._plant, len(starts), self._rng, starts), np.arange(len(starts))
-        for t in range(self._steps):
-            outcome = episodes.step(rows, actions)
-            reached, arrival = self._margin.arrival(outcome)
-            for record, part in zip(arrivals, arrival, strict=True):
-                record[t, rows] = part
-            choice, ahead[t, rows] = fallback_estimates(self._trimmed.estimate(reached), TRAINING_THRESHOLD)
-            goes_on[t, rows] = running = outcome.ending == Ending.NONE
-            rows, actions = rows[running], self._plant.choices.numbers()[choice[running]]
-            if not len(rows):
-                break
-        return lambda_targets(arrivals, ahead, goes_on, gamma, LAMBDA ** (LEAST_STEPS / self._steps))[0]
+    def _correction(self, critic: Estimator, states: Array, targets: Array, gamma: float) -> Array:
+        """What a long path finds wrong with each state's best target, [B]. All actions share it, so their order stays."""
+        choice, best = fallback_estimates(targets, self._focus.threshold)
+        edge = min(_EDGE + self._focus.width, _EDGE_SHARE_OF_TOP * np.quantile(best[:, 0], 0.95))
+        correction, rows = np.zeros(len(states)), np.flatnonzero(np.abs(best[:, 0]) < edge)
+        if len(rows):
+            far = self._look_ahead(critic, states[rows], self._plant.choices.numbers()[choice[rows]], gamma, edge)
+            correction[rows] = far[:, 0] - best[rows, 0]
+        return correction
+
+    def _look_ahead(self, critic: Estimator, starts: Array, actions: Array, gamma: float, edge: float = 0) -> Array:
+        """Targets [B, 2] for these actions, from the fallback's paths. Those are long while values are within ±edge."""
+        targets, lam = np.empty((len(starts), 2)), LAMBDA ** (LEAST_STEPS / self._steps)
+        for batch in in_batches(self._plant, len(starts)):
+            episodes = Episodes(self._plant, len(batch), self._rng, starts[batch])
+            rows, taken, path = np.arange(len(batch)), actions[batch], list[PathStep]()
+            while len(rows):
+                outcome = episodes.step(rows, taken)
+                reached, arrival = self._margin.arrival(outcome)
+                choice, ahead = fallback_estimates(critic.estimate(reached), self._focus.threshold)
+                long = np.abs(ahead[:, 0]) < edge
+                goes_on = (outcome.ending == Ending.NONE) & (len(path) + 1 < self._steps * np.where(long, _FURTHER, 1))
+                path.append(PathStep(arrival, ahead, goes_on, np.where(long, 1.0, lam)))
+                rows, taken = rows[goes_on], self._plant.choices.numbers()[choice[goes_on]]
+            targets[batch] = first_targets(path, gamma, _SHAPING)
+        return targets

@@ -18,6 +18,7 @@ from shield.trainers.actor_critic import ActorCritic, noise_like, squash
 from shield.trainers.backup import FLOOR, Arrival, lambda_targets
 from shield.trainers.critic import OUTLOOK_WEIGHT
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
+from shield.trainers.device import batch_factor, open_device
 from shield.trainers.env_region import find_region, open_region
 from shield.trainers.experience import DOUBTS, Lesson
 from shield.trainers.failure_distance import FailureDistance
@@ -39,13 +40,14 @@ _TRUSTED_RATIOS = 0.8, 1.2
 
 class PolicyLearner:
     def __init__(self, plant: Plant, margin: ScaledMargin, config: LearnerConfig, rng: Rng) -> None:
-        self._networks = ActorCritic(plant, config.hidden, rng)
+        device = open_device(config.device)
+        self._networks = ActorCritic(plant, config.hidden, rng, device)
         self._distance = FailureDistance(plant, margin, rng)
         self._plant = plant if plant.system.placeable else plant.within(open_region(plant))
-        self._margin, self._recipe = margin, choose_recipe(plant)
+        self._margin, self._recipe = margin, choose_recipe(plant, batch_factor(device))
         self._config = with_final_gamma(config, self._recipe, plant.system.dt)
         self._optimisers = {"critic": Soap(self._networks.critic.layers), "actor": Soap(self._networks.actor.layers)}
-        self._log_entropy_weight = torch.tensor(math.log(1e-2))
+        self._log_entropy_weight = torch.tensor(math.log(1e-2), device=device)
         self._kept = {"visited": np.empty((0, len(plant.region.low)))}
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
@@ -112,7 +114,7 @@ class PolicyLearner:
 
     def _as_tensors(self, lessons: list[Lesson]) -> list[torch.Tensor]:
         observations, *rest = map(np.concatenate, zip(*lessons, strict=True))
-        return [self._networks.critic.features(observations), *(torch.from_numpy(part).float() for part in rest)]
+        return [self._networks.critic.features(observations), *map(self._networks.critic.tensor, rest)]
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         tensors = {"log_entropy_weight": self._log_entropy_weight} | self._distance.tensors()
@@ -159,12 +161,12 @@ class ReinforceLearner(PolicyLearner):
             arrivals, ahead, stint.goes_on[:, own], gamma, 1.0, shaping=self._recipe.shaping
         ).reshape(-1, 2)
         excess = (returns - networks.estimate(observations.reshape(-1, width))[:, 0]) @ [1, OUTLOOK_WEIGHT]
-        advantage = torch.from_numpy(excess - excess.mean()).float()
+        advantage = networks.actor.tensor(excess - excess.mean())
         features = networks.actor.features(observations.reshape(-1, width))
-        drawn = torch.from_numpy(draws.reshape(len(features), -1))
+        drawn = networks.actor.tensor(draws.reshape(len(features), -1))
         with torch.no_grad():
             when_drawn = _log_density(drawn, *networks.policy(features))
-        for rows in torch.from_numpy(rng.permutation(len(features))).chunk(_REINFORCE_UPDATES):
+        for rows in torch.from_numpy(rng.permutation(len(features))).to(features.device).chunk(_REINFORCE_UPDATES):
             mean, log_spread = networks.policy(features[rows])
             # At a ratio of 1, this has REINFORCE's gradient. Unchecked, the later steps flee bad draws without end.
             ratio = (_log_density(drawn[rows], mean, log_spread) - when_drawn[rows]).clamp(max=2).exp()

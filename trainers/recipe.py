@@ -47,7 +47,7 @@ _EXACT = Recipe(
 )
 
 
-def choose_recipe(plant: Plant) -> Recipe:
+def choose_recipe(plant: Plant, batch_factor: int) -> Recipe:
     """Near contacts, a recovery that works only if every step is just so cannot be told from one that fails.
 
     Noise ranks such states below the sturdy ones. The threshold then lies high, so high values must be honest too.
@@ -55,10 +55,16 @@ def choose_recipe(plant: Plant) -> Recipe:
     noise, system = plant.config.learner.action_noise, plant.system
     if noise is None:
         noise = _ROBOT_NOISE * system.is_mujoco
-    recipe = _EXACT
+    recipe = _EXACT._replace(episodes=_EXACT.episodes * (1 if system.has_resets else batch_factor))
     # Many episodes teach more than few, but a robot's steps are dear, and so are a placeable environment's long paths.
     if system.has_resets and (system.is_mujoco or system.placeable or system.loose is None):
         recipe = recipe._replace(episodes=256, taught=16, replayed=48, doubt_weight=DOUBT_WEIGHT)
+    if (objective := plant.config.learner.objective) != "safety":
+        # Such a value makes no shield, so nothing passes, and the policy drives the loop itself.
+        costs = Costs(optimism_with_room=1, optimism_near_edge=1, leak=0)
+        return recipe._replace(
+            thresholds=(2, 2), focus=2, loop_share=0.4, shaping=Shaping(objective=objective), costs=costs
+        )
     if not noise:
         return recipe
     return recipe._replace(

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import filelock
 import numpy as np
@@ -17,7 +17,7 @@ from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.files import read_limited, write_atomically
-from shield.sim.config import Config
+from shield.sim.config import Config, LearnerConfig
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.sim.user_code import is_reference
@@ -29,6 +29,7 @@ from shield.trainers.survey import Survey, survey_plant
 FORMAT_VERSION = 1
 _RECORD, _LOCK = "run.json", ".lock"
 VALUE, BARRIER = "checkpoint.npz", "barrier.npz"
+_Stored = TypeVar("_Stored", bound=Record)
 
 
 class Run(Record):
@@ -47,6 +48,8 @@ class Run(Record):
 def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barrier: Any) -> Run:
     """Check the plant, and settle all that a run needs before it begins. `barrier` is its source, if any."""
     config, kind = plant.config, _learner_kind(plant)
+    if config.learner.device != "cpu" and (kind == "tabular" or not config.has_value()):
+        raise ShieldError("learner.device: a table or a barrier has no network, and is learned on the CPU. Remove it.")
     chosen_override(config, plant.actions)
     if config.emergency_action is not None:
         named_action(config.emergency_action, plant.actions)
@@ -67,8 +70,9 @@ def _learner_kind(plant: Plant) -> Any:
     if not isinstance(plant.actions, ContinuousActions):
         if kind in ("sac", "reinforce"):
             raise ShieldError(f"learner.kind: {kind} is for continuous actions. Use auto, deep or tabular.")
-        if config.learner.action_noise is not None:
-            raise ShieldError("learner.action_noise is for continuous actions. Remove it.")
+        for key in ("action_noise", "objective"):
+            if getattr(config.learner, key) != getattr(LearnerConfig(), key):
+                raise ShieldError(f"learner.{key} is for continuous actions. Remove it.")
         return kind if kind != "auto" else "tabular" if plant.region.discrete or config.learner.grid else "deep"
     if config.damage is not None:
         raise ShieldError(
@@ -79,6 +83,39 @@ def _learner_kind(plant: Plant) -> Any:
     if kind in ("deep", "tabular") or config.learner.grid:
         raise ShieldError("learner: deep, tabular and grid are for discrete actions. Use kind: auto, sac or reinforce.")
     return "sac" if kind == "auto" else kind
+
+
+def is_unused(path: Path) -> bool:
+    """Missing or empty, but for what a process that was killed at its start leaves behind."""
+    if not path.is_dir():
+        return not path.exists()
+    return all(each.name == _LOCK or each.match(".*.partial") for each in path.iterdir())
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep a second trainer out of a folder. The system drops the lock if this process is killed."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(path / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ShieldError(f"Another process is training in {path}.") from None
+    with lock:
+        yield
+
+
+def read_record(path: Path, kind: type[_Stored], newest: int | None = None) -> _Stored:
+    """`newest` is the last format version that this release reads, for a record that has one."""
+    data = read_limited(path, 2**26)
+    try:
+        if newest is None or (version := json.loads(data)["format_version"]) <= newest:
+            return kind.model_validate_json(data)
+    except (ValueError, TypeError, KeyError, RecursionError, ValidationError) as error:
+        raise ShieldError(f"{path} is damaged: {error}") from error
+    raise ShieldError(
+        f"{path.parent} has format version {version}, newer than the {newest} that this release reads. "
+        "Upgrade controller-shield."
+    )
 
 
 class RunFolder:
@@ -94,22 +131,8 @@ class RunFolder:
                 f"{self.path} already holds a run. Continue it with --resume, replace it with --overwrite, "
                 "or choose another --out."
             )
-        if self.exists() or not self.path.exists():
-            return
-        # A run that was killed at its start leaves these behind.
-        if not self.path.is_dir() or not all(e.name == _LOCK or e.match(".*.partial") for e in self.path.iterdir()):
+        if not self.exists() and not is_unused(self.path):
             raise ShieldError(f"{self.path} already exists and is not a run. Choose a new or empty folder.")
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second trainer out. The system drops the lock if this process is killed."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise ShieldError(f"Another process is training in {self.path}.") from None
-        with lock:
-            yield
 
     def code_folder(self, run: Run) -> Path:
         files = [name.rpartition(":")[0] if is_reference(name) else name for name in run.code_digests]
@@ -124,28 +147,35 @@ class RunFolder:
     def begin(self, run: Run, code: Path, overwrite: bool) -> None:
         """Call with the lock held. Another process may have taken the folder since it was last checked."""
         self.check_free(overwrite)
+        # In this order, no crash can leave an old checkpoint beside a new record.
+        self._delete(VALUE, BARRIER)
+        self.write_record(run, code)
+
+    def write_record(self, run: Run, code: Path) -> None:
         here = self.path.resolve()
         ways = [os.path.relpath(code, here), str(code)] if code.anchor == here.anchor else [str(code)]
         record = run.model_copy(update={"code_folders": ways if run.code_digests else ["."]})
-        # In this order, no crash can leave an old checkpoint beside a new record.
-        for checkpoint in (VALUE, BARRIER):
-            (self.path / checkpoint).unlink(missing_ok=True)
         write_atomically(self.path / _RECORD, record.model_dump_json(indent=1).encode())
+
+    def remove(self) -> None:
+        self._delete(VALUE, BARRIER, _RECORD, _LOCK)
+
+    def _delete(self, *names: str) -> None:
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
 
     def read(self) -> Run:
         if not self.exists():
             raise ShieldError(f"{self.path} is not a run: it has no {_RECORD}. Make one with `shield train`.")
-        data = read_limited(self.path / _RECORD, 2**24)
-        try:
-            version = json.loads(data)["format_version"]
-            if version <= FORMAT_VERSION:
-                return Run.model_validate_json(data)
-        except (ValueError, TypeError, KeyError, RecursionError, ValidationError) as error:
-            raise ShieldError(f"{self.path / _RECORD} is damaged: {error}") from error
-        raise ShieldError(
-            f"{self.path} has format version {version}, newer than the {FORMAT_VERSION} that this release "
-            "reads. Upgrade controller-shield."
-        )
+        return read_record(self.path / _RECORD, Run, FORMAT_VERSION)
+
+    def read_checkpoints(self) -> dict[str, bytes]:
+        return {name: (self.path / name).read_bytes() for name in (BARRIER, VALUE) if (self.path / name).exists()}
+
+    def write_checkpoints(self, checkpoints: dict[str, bytes]) -> None:
+        for name in (BARRIER, VALUE):
+            if name in checkpoints:
+                write_atomically(self.path / name, checkpoints[name])
 
     def save_checkpoint(self, rounds_done: int, state: dict[str, Array], name: str) -> None:
         buffer = io.BytesIO()

@@ -22,10 +22,10 @@ class Soap:
             {
                 "mean": torch.zeros_like(matrix),
                 "square": torch.zeros_like(matrix),
-                "left": torch.zeros(len(matrix), len(matrix)),
-                "right": torch.zeros(len(matrix.T), len(matrix.T)),
-                "left_basis": torch.eye(len(matrix)),
-                "right_basis": torch.eye(len(matrix.T)),
+                "left": matrix.new_zeros(len(matrix), len(matrix)),
+                "right": matrix.new_zeros(len(matrix.T), len(matrix.T)),
+                "left_basis": torch.eye(len(matrix)).to(matrix),
+                "right_basis": torch.eye(len(matrix.T)).to(matrix),
             }
             for matrix in matrices
         ]
@@ -45,7 +45,7 @@ class Soap:
             moments["right"].addmm_(gradient.T, gradient, beta=_MEMORY, alpha=1 - _MEMORY)
             if steps % _STEPS_PER_BASIS == 1:
                 for side in ("left", "right"):
-                    moments[f"{side}_basis"].copy_(_eigenvectors(moments[side]))
+                    moments[f"{side}_basis"].copy_(_eigenvectors(moments[side].cpu()).float())
             left, right = moments["left_basis"], moments["right_basis"]
             moments["square"].lerp_((left.T @ gradient @ right).square_(), 1 - _MEMORY)
             direction = (left.T @ moments["mean"] @ right) / (moments["square"].sqrt() + 1e-12)

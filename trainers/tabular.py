@@ -16,8 +16,8 @@ from shield.sim.plant import Episodes, Outcome, Plant
 from shield.sim.seeds import Rng
 from shield.trainers.backup import CEILING, FLOOR, Arrival, annealed_gamma, one_step_targets
 from shield.trainers.critic import fallback_estimates, trim
-from shield.trainers.experience import TRAINING_THRESHOLD
 from shield.trainers.exploration import try_every_action, wander
+from shield.trainers.focus import WIDE
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.table import Grid, Table
 
@@ -115,7 +115,7 @@ class TabularLearner:
         by_pair = estimates.reshape(-1, 2)
         by_pair[held] = FLOOR
         for _ in range(_SWEEPS_PER_ROUND):
-            best = fallback_estimates(trim(estimates, allowed), TRAINING_THRESHOLD)[1]
+            best = fallback_estimates(trim(estimates, allowed), WIDE.threshold)[1]
             ahead = np.stack([np.einsum("tc,tc->t", head.take(nodes), weights) for head in best.T], axis=1)
             for head, targets in enumerate(one_step_targets(arrival, ahead, gamma).T):
                 np.copyto(by_pair[:, head], np.bincount(pairs, shares * targets, len(tries)), where=tried)

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from shield.errors import ShieldError
+from shield.runtime import Shield
 from shield.sim.config import Config
 from shield.sim.config_file import load_config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.trainers.critic import Learner
 from shield.trainers.env_region import find_region
+from shield.trainers.focus import WIDE
+from shield.trainers.graph import draft_manifest, shield_file
 from shield.trainers.margin import ScaledMargin
-from shield.trainers.run_folder import BARRIER, VALUE, Run, RunFolder, plan_run
+from shield.trainers.run_folder import BARRIER, VALUE, Run, RunFolder, locked, plan_run
 from shield.trainers.tabular import TabularLearner
 
 if TYPE_CHECKING:
@@ -30,7 +33,7 @@ UNFINISHED_BARRIER = (
 class Trainee:
     """A run's plant and learners, ready to train or to export. The barrier comes first, as the value builds on it."""
 
-    def __init__(self, run: Run, plant: Plant) -> None:
+    def __init__(self, run: Run, plant: Plant, device: str = "cpu") -> None:
         self.run = run
         self.plant = plant.within(run.survey.observations)
         self.margin = ScaledMargin(self.plant, run.survey)
@@ -43,7 +46,8 @@ class Trainee:
             self.barrier_learner = BarrierLearner(self.plant, run.barrier)
         if run.learner is not None:
             rng = stream(run.seed, Purpose.TRAIN, 0)
-            self.learner = _learner_class(run.learner)(self.plant, self.margin, run.config.learner, rng)
+            config = run.config.learner.model_copy(update={"device": device})
+            self.learner = _learner_class(run.learner)(self.plant, self.margin, config, rng)
 
     def settle_barrier(self) -> None:
         if self.barrier_learner is not None:
@@ -58,8 +62,15 @@ class Trainee:
     def barrier_unfinished(self) -> bool:
         return self.barrier_learner is not None and not self.barrier_learner.finished
 
-    def train(self, folder: RunFolder, progress: Progress) -> None:
-        """Go on from the folder's checkpoints to the end."""
+    def uncalibrated(self) -> Shield:
+        """A shield with no claim, at the threshold of training, in which to look at the value and the fallback."""
+        critic = self.learner.critic() if self.learner else None
+        return Shield(shield_file(critic, self.barrier, draft_manifest(self.plant, WIDE.threshold if critic else 0)))
+
+    def train(
+        self, folder: RunFolder, progress: Progress = lambda done: None, pause: Callable[[], bool] = lambda: False
+    ) -> float:
+        """Go on from the folder's checkpoints to the end, or until `pause()` after a round. Returns the share done."""
         seed, rounds = self.run.seed, self.run.config.learner.rounds
         barrier_share = 0.0 if self.barrier_learner is None else 1.0 if self.learner is None else 0.2
         if self.barrier_learner is not None:
@@ -69,12 +80,17 @@ class Trainee:
                     progress(barrier_share * done)
                 index += 1
                 folder.save_checkpoint(index, self.barrier_learner.state(), BARRIER)
+                if pause():
+                    return 0.0
         if self.learner is not None:
             self.settle_barrier()
             for index in range(folder.restore(self.learner.restore, VALUE), rounds):
                 for done in chain([0], self.learner.train_round(index, stream(seed, Purpose.TRAIN, index + 1))):
                     progress(barrier_share + (1 - barrier_share) * (index + done) / rounds)
                 folder.save_checkpoint(index + 1, self.learner.state(), VALUE)
+                if index + 1 < rounds and pause():
+                    return (index + 1) / rounds
+        return 1.0
 
 
 def train(
@@ -98,12 +114,16 @@ def train(
     if earlier is not None:
         _check_same(earlier, config, code, seed)
     # All checks come before the first write, so that a mistake leaves nothing behind.
-    trainee = Trainee(earlier or plan_run(plant, code, settings, seed or 0, _barrier_source(plant)), plant)
-    with folder.locked():
+    trainee = Trainee(earlier or new_run(plant, code, settings, seed or 0), plant, config.learner.device)
+    with locked(out):
         if earlier is None:
             folder.begin(trainee.run, code, overwrite)
         trainee.train(folder, progress)
     return trainee
+
+
+def new_run(plant: Plant, code: Path, settings: Sequence[str], seed: int) -> Run:
+    return plan_run(plant, code, settings, seed, _barrier_source(plant))
 
 
 def _barrier_source(plant: Plant) -> str | None:
@@ -136,7 +156,9 @@ def _learner_class(kind: str) -> Callable[..., Learner]:
 
 
 def _check_same(earlier: Run, config: Config, code: Path, seed: int | None) -> None:
-    now, then = (each.model_dump(exclude={"barrier": {"max_steps"}}) for each in (config, earlier.config))
+    now, then = (
+        each.model_dump(exclude={"barrier": {"max_steps"}, "learner": {"device"}}) for each in (config, earlier.config)
+    )
     changed = [key for key in now if now[key] != then[key]]
     changed += [name for name, digest in config.code_digests(code).items() if digest != earlier.code_digests.get(name)]
     if seed is not None and seed != earlier.seed:

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that the base install can start them all."""
 
+import json
 import os
 import shlex
 import sys
@@ -13,11 +14,12 @@ import typer
 from shield.cli import text
 from shield.cli.barrier_text import draw_barrier
 from shield.cli.progress import progress
+from shield.cli.sweep_text import describe_sweep
 from shield.errors import ShieldError, missing_extra
 from shield.runtime import Shield
 
-REFUTED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-_FROM_EXTRAS = {"filelock", "gymnasium", "loky", "numba", "onnx", "ruamel", "torch"}
+REFUTED_OR_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_FROM_EXTRAS = {"filelock", "gymnasium", "loky", "numba", "onnx", "ray", "ruamel", "torch"}
 
 app = typer.Typer(
     help="Train, export and evaluate a safety filter for a controller that you cannot fully trust.",
@@ -98,7 +100,42 @@ def evaluate(
         result = evaluation.evaluate(guard, plant, controller, episodes, horizon, seed, show)
     _say(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else text.describe_evaluation(result))
     if result.claim_refuted:
-        raise typer.Exit(REFUTED)
+        raise typer.Exit(REFUTED_OR_FAILED)
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, typer.Argument(help="A YAML config, or the name of a shipped one.")],
+    out: Annotated[Path, typer.Option(help="The folder for the runs and the table.")],
+    seeds: Annotated[str | None, typer.Option(help="Such as 0-9 or 1,5,7. Default: 0-4.")] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="Try each value, such as learner.rounds=10,30.")
+    ] = None,
+    settings: Settings = None,
+    episodes: Annotated[int | None, typer.Option(min=1, max=10**8, help="To measure each run. Default: 1000.")] = None,
+    no_export: Annotated[bool, typer.Option("--no-export", help="Make no shields; measure only the fallback.")] = False,
+    address: Annotated[str | None, typer.Option(help="Of a Ray cluster. Default: this machine alone.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="The most runs at once. Default: one a core.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue, and try failed runs again.")] = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train, export and evaluate a config over seeds and settings. Exits with 1 if a run fails or is refuted."""
+    given = {"seeds": seeds, "vary": vary, "settings": settings, "episodes": episodes}
+    options = {key: value for key, value in given.items() if value is not None} | (
+        {"export": False} if no_export else {}
+    )
+    interrupted = (
+        "Interrupted. To continue, give the same command with --resume" + " in place of --overwrite" * overwrite
+    )
+    with _plain_errors("sweep", f"{interrupted}."), progress("Sweeping") as show:
+        from shield.trainers.sweep import driver
+        from shield.trainers.sweep.folder import TABLE
+
+        rows = driver.sweep(config, out, options, address, workers, resume, overwrite, show)
+    _say(json.dumps(rows, indent=2) if as_json else describe_sweep(rows, out / TABLE))
+    if any(row["error"] or row["claim_refuted"] for row in rows):
+        raise typer.Exit(REFUTED_OR_FAILED)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shield.arrays import Array
+from shield.sim import lander
 
 _CARTPOLE_DT = 0.02
 _DOUBLE_INTEGRATOR_DT = 0.01
@@ -50,4 +51,6 @@ BUILTINS = {
     "cartpole": Builtin(cartpole, _CARTPOLE_DT, ["x", "x_dot", "theta", "theta_dot"], ["left", "right"]),
     "double-integrator": Builtin(double_integrator, _DOUBLE_INTEGRATOR_DT, ["x", "v"], ["left", "right"]),
     "pendulum": Builtin(pendulum, _PENDULUM_DT, ["cos", "sin", "theta_dot"], {"torque": (-2, 2)}),
+    "lunar-lander": Builtin(lander.step, lander.DT, lander.STATE, lander.ACTIONS),
 }
+BUILTIN_MARGINS = {"lunar-lander": lander.margin}

@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool, TypeAdapter, model_validator
 
 from shield.damage import DamageRule
-from shield.errors import suggest
+from shield.errors import ShieldError, suggest
 from shield.manifest import Mode
-from shield.sim.builtin import BUILTINS
+from shield.sim.builtin import BUILTIN_MARGINS, BUILTINS
 from shield.sim.user_code import file_of, is_reference
 from shield.spaces import Record
 
@@ -80,6 +80,10 @@ def _reference(text: str) -> str:
     return text
 
 
+def _margin(text: str) -> str:
+    return text if text in BUILTIN_MARGINS else _reference(text)
+
+
 def _flag_or_reference(value: bool | str) -> bool | str:
     if isinstance(value, str) and not is_reference(value):
         raise ValueError(f"Expected true, false or file.py:name; got '{value}'.")
@@ -127,6 +131,9 @@ OneAction = Annotated[
     str | list[float] | dict[str, float], _by_form(Name, {list: list[Number], dict: dict[Name, Number]})
 ]
 Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1, max_length=100)]
+
+
+Objective = Literal["safety", "summed_margin", "failure_penalty"]
 
 
 class Section(Record):
@@ -203,6 +210,8 @@ class LearnerConfig(Section):
     hidden: list[Annotated[Count, Field(ge=4, le=1024)]] = Field(default=[64] * 5, min_length=1, max_length=8)
     grid: list[Annotated[Count, Field(ge=2)]] | None = None
     action_noise: Annotated[Number, Field(ge=0, le=0.5)] | None = None
+    objective: Objective = "safety"
+    device: Name = "cpu"
 
 
 class ClaimConfig(Section):
@@ -244,7 +253,7 @@ def _damage(value: Any) -> Any:
 class Config(Section):
     system: SystemConfig
     constraints: dict[Name, Limits] = Field(default_factory=dict)
-    margin: Reference | None = None
+    margin: Annotated[str, AfterValidator(_margin)] | None = None
     simulator_margin: Reference | None = None
     no_contact: dict[Name, Names] = Field(default_factory=dict, max_length=100)
     safe_ending: Annotated[StrictBool | str, AfterValidator(_flag_or_reference)] = False
@@ -311,17 +320,28 @@ class Config(Section):
         """With `damage` and no constraints, a shield is a barrier alone."""
         return self.damage is None or bool(self.constraints or self.margin or self.simulator_margin or self.no_contact)
 
+    def check_exportable(self) -> None:
+        if self.learner.objective != "safety":
+            raise ShieldError(
+                f"learner.objective: {self.learner.objective} is a baseline, whose value says nothing of safety, "
+                "so it makes no shield. Measure its policy with `shield sweep --no-export`."
+            )
+
     def code(self) -> list[str]:
         """The user's code that this config names. Gymnasium imports the part of an id before a colon."""
         env = self.system.env if ":" in (self.system.env or "") else None
-        named = self.system.step, env, self.margin, self.simulator_margin, self.safe_ending, self.damage
+        margin = None if self.margin in BUILTIN_MARGINS else self.margin
+        named = self.system.step, env, margin, self.simulator_margin, self.safe_ending, self.damage
         return [name for name in (*named, self.system.kwargs.get("xml_file")) if isinstance(name, str)]
 
-    def code_digests(self, folder: Path) -> dict[str, str]:
+    def code_files(self, folder: Path) -> dict[str, Path]:
         files = {name: file_of(name, folder) for name in filter(is_reference, self.code())}
         if (model := self.model_file(folder)) is not None:
             files[self.system.kwargs["xml_file"]] = model
-        return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
+        return files
+
+    def code_digests(self, folder: Path) -> dict[str, str]:
+        return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in self.code_files(folder).items()}
 
     def model_file(self, folder: Path) -> Path | None:
         """The user's MuJoCo model, if `xml_file` is found from the config. Gymnasium would look elsewhere."""

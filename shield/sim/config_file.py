@@ -22,7 +22,7 @@ def load_config(name: str | Path, settings: Sequence[str] = ()) -> tuple[Config,
     """The config at a path or shipped name, and the folder in which its `file.py:name` are found."""
     path = locate(name, "shield.configs", ".yaml")
     source = read_limited(path, MAX_BYTES)
-    given = _parse(source, str(name))
+    given = parse_yaml(source, str(name))
     if not isinstance(given, dict):
         raise ShieldError(f"{name} holds no config. Expected keys such as `system:` and `constraints:`.")
     return _validate(given, settings, str(name), _yaml().compose(source)), path.resolve().parent
@@ -36,7 +36,7 @@ def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)
 
 
-def _parse(source: bytes | str, name: str) -> Any:
+def parse_yaml(source: bytes | str, name: str) -> Any:
     try:
         _check_size(source, name)
         return _yaml().load(source)
@@ -88,7 +88,7 @@ def _apply(given: dict[Any, Any], setting: str) -> list[str]:
             raise ShieldError(f"--set {key}: '{part}' has no keys inside it.")
     # An index is a number in the file and text on the command line.
     last = next((known for known in section if str(known) == path[-1]), path[-1])
-    section[last] = _parse(text, f"--set {key}")
+    section[last] = parse_yaml(text, f"--set {key}")
     return path
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from shield.arrays import Array
 from shield.errors import ShieldError, suggest
+from shield.sim.builtin import BUILTIN_MARGINS
 from shield.sim.config import Config, KeyProblem
 from shield.sim.region import wrap
 from shield.sim.system import System
@@ -32,7 +33,8 @@ class Constraints:
         self.limited = np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))
         ranges = config.system.state
         self._periods = {columns[name]: ranges[name][1] - ranges[name][0] for name in config.system.periodic}
-        self._function = None if config.margin is None else load_callable(config.margin, folder)
+        given = config.margin
+        self._function = None if given is None else BUILTIN_MARGINS.get(given) or load_callable(given, folder)
         self._who = f"The margin function {config.margin}"
 
     def columns(self, observations: Array) -> Array:
@@ -50,12 +52,12 @@ class Constraints:
         if self._function is None:
             return np.empty((0, len(observations)))
         margins = call_batched(self._margin_of, self._who, observations)
-        if margins.ndim not in (1, 2) or len(margins) != len(observations) or not margins.size:
+        if margins.ndim not in (1, 2) or len(margins) != len(observations) or 0 in margins.shape[1:]:
             raise ShieldError(
                 f"{self._who} returned shape {margins.shape} for states of shape {observations.shape}. "
                 "Return one number for each state, or one row with a column for each constraint."
             )
-        return np.ascontiguousarray(margins.reshape(len(observations), -1).T)
+        return np.ascontiguousarray(np.atleast_2d(margins.T))
 
     def hold(self, observations: Array) -> Array:
         """Whether each observation meets every constraint. One that is not finite does not."""

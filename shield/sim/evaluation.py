@@ -14,7 +14,7 @@ from shield.sim.hostile import HOSTILE
 from shield.sim.plant import Episodes, Plant
 from shield.sim.rollout import Controller, Tally, batch_sizes, roll_out
 from shield.sim.seeds import Purpose, Rng, stream
-from shield.sim.starts import hostile_episodes, ordinary_episodes, share_of_starts_admitted
+from shield.sim.starts import allowed_episodes, hostile_episodes, ordinary_episodes, share_of_starts_admitted
 from shield.sim.user_code import is_reference
 from shield.sim.user_controllers import onnx_controller, python_controller
 from shield.spaces import Record
@@ -119,6 +119,15 @@ def evaluate(
         barrier_broken=broken,
         claim_refuted=broken or binomial.lower_bound(covered, episodes, risk) > claim.failure_rate,
     )
+
+
+def kept_safe_by_fallback(guard: Shield, plant: Plant, episodes: int, horizon: int, seed: int) -> float:
+    """The share of all ordinary starts that meet the constraints, admitted or not."""
+    tally = Tally()
+    for batch, count in enumerate(batch_sizes(plant, episodes)):
+        begun = allowed_episodes(plant, count, stream(seed, Purpose.EVALUATE, 0, batch))
+        roll_out(plant, begun, lambda rows, observations: guard.fallback(observations), None, horizon, tally)
+    return 1 - tally.failures / episodes
 
 
 def _begin(name: str, plant: Plant, guard: Shield, count: int, rng: Rng) -> tuple[Episodes, Controller]:

@@ -1,5 +1,8 @@
 """Beginning episodes at admitted starts: those that meet the constraints and where some action passes."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from shield.actions import ContinuousActions
@@ -39,7 +42,14 @@ def share_of_starts_admitted(plant: Plant, guard: Guard, rng: Rng) -> float:
 
 def ordinary_episodes(plant: Plant, guard: Guard, count: int, rng: Rng) -> Episodes:
     episodes = Episodes(plant, count, rng)
-    _redraw_until_admitted(plant, guard, episodes, np.arange(count))
+    _redraw_until(partial(admits, plant, guard), episodes, np.arange(count))
+    return episodes
+
+
+def allowed_episodes(plant: Plant, count: int, rng: Rng) -> Episodes:
+    """From ordinary starts that meet the constraints, whether or not a shield would admit them."""
+    episodes = Episodes(plant, count, rng)
+    _redraw_until(plant.constraints.hold, episodes, np.arange(count))
     return episodes
 
 
@@ -51,7 +61,7 @@ def hostile_episodes(
         return ordinary_episodes(plant, guard, count, rng), Hostile(names, plant, guard, count, rng, _RUN_UP)
     episodes = Episodes(plant, count, rng)
     kind = rng.integers(4, size=count)
-    _redraw_until_admitted(plant, guard, episodes, np.flatnonzero(kind == 0))
+    _redraw_until(partial(admits, plant, guard), episodes, np.flatnonzero(kind == 0))
     placed = np.flatnonzero(kind > 0)
     starts = admitted_points(plant, guard, len(placed), rng)
     at_edge = kind[placed] > 1
@@ -102,11 +112,11 @@ def toward_edge(plant: Plant, guard: Guard, admitted: Array, rng: Rng) -> Array:
     return inside
 
 
-def _redraw_until_admitted(plant: Plant, guard: Guard, episodes: Episodes, rows: Array) -> None:
+def _redraw_until(accepted: Callable[[Array], Array], episodes: Episodes, rows: Array) -> None:
     wanted = len(rows)
     for attempt in range(_MAX_DRAWS):
         if len(rows):
-            rows = rows[~admits(plant, guard, episodes.observations[rows])]
+            rows = rows[~accepted(episodes.observations[rows])]
         if not len(rows):
             return
         if len(rows) == wanted and attempt * wanted > 20_000:

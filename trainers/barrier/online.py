@@ -15,7 +15,7 @@ from shield.sim.config_file import load_config
 from shield.sim.plant import Plant
 from shield.sim.system import Step
 from shield.trainers.barrier.learner import BarrierLearner
-from shield.trainers.run_folder import BARRIER, RunFolder, plan_run
+from shield.trainers.run_folder import BARRIER, RunFolder, locked, plan_run
 
 Info = dict[str, Any]
 
@@ -92,7 +92,7 @@ class BarrierLearningWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.ut
         """Write a run that `shield export` takes, and that `shield train --resume` can finish."""
         folder = RunFolder(Path(out))
         folder.check_free(overwrite)
-        with folder.locked():
+        with locked(folder.path):
             folder.begin(self._run, self._code, overwrite)
             folder.save_checkpoint(0, self._learner.state(), BARRIER)
 

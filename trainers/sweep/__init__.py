@@ -1,0 +1,1 @@
+"""One config, trained over many seeds and settings on Ray."""
