@@ -22,7 +22,7 @@ from shield.trainers.run_folder import RunFolder
 from shield.trainers.sweep.plan import read_seeds
 from shield.trainers.training import Trainee, new_run
 
-RUNS = Path("runs/paper")
+RUNS = Path(__file__).parent.parent / "runs" / "paper"
 EVALUATION_SEED, EPISODES = 9000, 5000
 WATCHED_EPISODES, WATCHED_STEPS = 1000, 300
 

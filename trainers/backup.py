@@ -19,6 +19,7 @@ ROOMY = 0.3
 """Values above this have room to spare."""
 _ANNEALED_BY = 0.6
 _OUTLOOK_DISCOUNT = 0.97
+_LEAST_RISE, _HOPELESS = 0.03, -0.02
 
 
 class Arrival(NamedTuple):
@@ -36,6 +37,9 @@ class Shaping(NamedTuple):
     """How much more is discounted where there is room to spare."""
     margin_share: float = 0.0
     """The margin's share in the outlook. Where all is lost and values are flat, it still says which way is best."""
+    stall_cost: float = 0.0
+    stall_below: float = 0.0
+    """Each step costs this much at a value below this, if the outlook shows no way up."""
     objective: Objective = "safety"
 
 
@@ -60,6 +64,12 @@ def one_step_targets(arrival: Arrival, ahead: Array, gamma: float, shaping: Shap
     if shaping.objective != "safety":
         return _summed_return(arrival, ahead[:, 0], gamma, shaping.objective)[:, None].repeat(2, axis=1)
     value_next = np.where(arrival.final, arrival.margin, ahead[:, 0] - arrival.overshoot)
+    if shaping.stall_cost:
+        # A fallback that only holds its ground by a limit creeps towards it, too slowly for any path to show.
+        stalls = (
+            (ahead[:, 1] - value_next < _LEAST_RISE) & (value_next > _HOPELESS) & (value_next < shaping.stall_below)
+        )
+        value_next = value_next - shaping.stall_cost * stalls
     # With γ near 1 the minimum keeps every downward error, and values sink over a long run. Discounting
     # more where there is room to spare pulls them back up, and moves no level set below ROOMY.
     discount = gamma - shaping.lift * np.maximum(value_next - ROOMY, 0)

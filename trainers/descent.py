@@ -27,7 +27,8 @@ def schedule(lessons: int, config: LearnerConfig, decay: int = 1) -> tuple[float
 def batches(lessons: Iterable[list[torch.Tensor]], count: int, rng: Rng) -> Iterator[list[torch.Tensor]]:
     data = [torch.cat(parts) for parts in zip(*lessons, strict=True)]
     device = data[0].device
-    for rows in torch.from_numpy(rng.integers(len(data[0]), size=(count, _BATCH * batch_factor(device)))).to(device):
+    for drawn in rng.integers(len(data[0]), size=(count, _BATCH * batch_factor(device))):
+        rows = torch.from_numpy(drawn).to(device)
         yield [part.index_select(0, rows) for part in data]
 
 

@@ -16,7 +16,7 @@ from shield.trainers.margin import ScaledMargin
 from shield.trainers.state_sampling import LEAST_STEPS, anywhere, jitter, path_steps
 
 _LOOP_STEPS = 400
-_SHAPING = Shaping(margin_share=0.5)
+_MARGIN_SHARE, _STALL_COST, _STALL_WIDTHS = 0.5, 0.004, 1.7
 # Each estimate that stands in for the rest of a path adds its error. Once the focus is this narrow, that is most
 # of what is left, so paths along the edge are followed this many times as far, with no such estimate on the way.
 _FAR_SIGHTED_BELOW, _FURTHER = 0.06, 8
@@ -84,7 +84,7 @@ class PlacedExperience:
         return trace.flat().observation
 
     def _correction(self, critic: Estimator, states: Array, targets: Array, gamma: float) -> Array:
-        """What a long path finds wrong with each state's best target, [B]. All actions share it, so their order stays."""
+        """What a long path finds wrong with each state's best target, [B]. All actions share it."""
         choice, best = fallback_estimates(targets, self._focus.threshold)
         edge = min(_EDGE + self._focus.width, _EDGE_SHARE_OF_TOP * np.quantile(best[:, 0], 0.95))
         correction, rows = np.zeros(len(states)), np.flatnonzero(np.abs(best[:, 0]) < edge)
@@ -95,17 +95,20 @@ class PlacedExperience:
 
     def _look_ahead(self, critic: Estimator, starts: Array, actions: Array, gamma: float, edge: float = 0) -> Array:
         """Targets [B, 2] for these actions, from the fallback's paths. Those are long while values are within ±edge."""
-        targets, lam = np.empty((len(starts), 2)), LAMBDA ** (LEAST_STEPS / self._steps)
+        focus, pace = self._focus, LEAST_STEPS / self._steps
+        stall_cost, stall_below = _STALL_COST * pace * focus.share**2, _STALL_WIDTHS * focus.width
+        shaping = Shaping(margin_share=_MARGIN_SHARE, stall_cost=stall_cost, stall_below=stall_below)
+        targets = np.empty((len(starts), 2))
         for batch in in_batches(self._plant, len(starts)):
             episodes = Episodes(self._plant, len(batch), self._rng, starts[batch])
             rows, taken, path = np.arange(len(batch)), actions[batch], list[PathStep]()
             while len(rows):
                 outcome = episodes.step(rows, taken)
                 reached, arrival = self._margin.arrival(outcome)
-                choice, ahead = fallback_estimates(critic.estimate(reached), self._focus.threshold)
+                choice, ahead = fallback_estimates(critic.estimate(reached), focus.threshold)
                 long = np.abs(ahead[:, 0]) < edge
                 goes_on = (outcome.ending == Ending.NONE) & (len(path) + 1 < self._steps * np.where(long, _FURTHER, 1))
-                path.append(PathStep(arrival, ahead, goes_on, np.where(long, 1.0, lam)))
+                path.append(PathStep(arrival, ahead, goes_on, np.where(long, 1.0, LAMBDA**pace)))
                 rows, taken = rows[goes_on], self._plant.choices.numbers()[choice[goes_on]]
-            targets[batch] = first_targets(path, gamma, _SHAPING)
+            targets[batch] = first_targets(path, gamma, shaping)
         return targets

@@ -6,7 +6,7 @@ import numpy as np
 
 from shield.arrays import Array
 from shield.errors import ShieldError, suggest
-from shield.sim.builtin import BUILTIN_MARGINS
+from shield.sim.builtin import BUILTIN_MARGINS, BUILTINS
 from shield.sim.config import Config, KeyProblem
 from shield.sim.region import wrap
 from shield.sim.system import System
@@ -34,6 +34,8 @@ class Constraints:
         ranges = config.system.state
         self._periods = {columns[name]: ranges[name][1] - ranges[name][0] for name in config.system.periodic}
         given = config.margin
+        if given in BUILTIN_MARGINS and len(names) != len(reads := BUILTINS[given].state):
+            raise ShieldError(f"margin: {given} reads {len(reads)} values ({', '.join(reads)}), and not {len(names)}.")
         self._function = None if given is None else BUILTIN_MARGINS.get(given) or load_callable(given, folder)
         self._who = f"The margin function {config.margin}"
 
