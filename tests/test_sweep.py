@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from conftest import QUICK_CLAIM, copy_tank, refusal, shield
+from conftest import QUICK_CLAIM, SMALL_TABLE, copy_tank, refusal, shield
 
 from shield import ShieldError
 from shield.sim.config_file import load_config
@@ -185,6 +185,7 @@ def test_a_cluster_gets_the_plant_and_finishes_after_losing_a_node(whole, projec
         (["--vary", "learner.rounds=3,many"], "learner.rounds"),
         (["--vary", "learner.round=3,4"], "Did you mean 'rounds'"),
         (["--set", "learner.objective=summed_margin"], "--no-export"),
+        (["--set", "learner.device=cuda:1"], "with no number"),
         (["--address", "nowhere"], "Expected host:port"),
     ],
 )
@@ -199,8 +200,53 @@ def test_a_sweep_is_neither_overwritten_unasked_nor_resumed_as_another(whole, pr
     assert "--overwrite" in refusal(*command, *OPTIONS)
     assert "--episodes changed" in refusal(*command, "--resume", "--episodes", 7)
     assert "--set or --vary changed" in refusal(*command, "--resume", "--vary", "learner.kind=sac,deep")
+    shutil.copytree(out / "variant-1-seed-3", out / "variant-1-seed-5")
+    assert "did not make" in refusal(*command, "--resume", "--seeds", 5)
     assert "is not a sweep" in refusal("sweep", project[0], "--out", project[0].parent, "--overwrite")
     assert (out / "results.csv").read_bytes() == (whole[0] / "results.csv").read_bytes()
+
+
+def test_a_mistake_in_the_plant_costs_no_earlier_sweep(whole, project, tmp_path):
+    out = shutil.copytree(whole[0], tmp_path / "copy")
+    command = [*COMMAND, "sweep", project[0], "--out", out, "--overwrite", "--set", "system.step=tank.py:stepp"]
+    with process(command, env=project[1], stderr=subprocess.STDOUT) as run:
+        assert "Did you mean 'step'" in run.communicate(timeout=120)[0] and run.returncode == 2
+    assert {path.relative_to(out) for path in out.rglob("*")} == {
+        path.relative_to(whole[0]) for path in whole[0].rglob("*")
+    }
+
+
+def test_plants_with_neighbours_of_one_name_stay_apart_and_overwrite_spares_other_files(whole, project, tmp_path):
+    out = shutil.copytree(whole[0], tmp_path / "copy")
+    (out / "variant-1-seed-3" / "notes.txt").write_text("mine")
+    for name, drift in (("calm", 0), ("doomed", 0.1)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "drift.py").write_text(f"DRIFT = {drift}")
+        (tmp_path / name / "plant.py").write_text(
+            "from drift import DRIFT\ndef step(state, action): return state + DRIFT"
+        )
+    options = [
+        "--vary",
+        "system.step=calm/plant.py:step,doomed/plant.py:step",
+        "--seeds",
+        0,
+        "--workers",
+        1,
+        *SMALL_TABLE,
+    ]
+    command = [
+        *COMMAND,
+        "sweep",
+        shutil.copy(project[0], tmp_path),
+        "--out",
+        out,
+        "--overwrite",
+        "--no-export",
+        "--json",
+    ]
+    with process([*command, *options], env=project[1]) as run:
+        assert [row["fallback_safe"] for row in json.loads(run.communicate(timeout=120)[0])] == [1, 0]
+    assert [path.name for path in out.glob("*-seed-[34]/*")] == ["notes.txt"]
 
 
 def test_varied_values_keep_their_meaning(tank):
@@ -223,5 +269,5 @@ def test_secrets_environments_and_runs_stay_behind(tank, monkeypatch):
 
 
 def test_text_in_the_table_is_no_formula():
-    table = as_csv([{"=key": "=1+1", "low": "-0.5", "error": " @sum(a)\nand more", "seed": 3}])
-    assert table.decode().splitlines() == ["'=key,low,error,seed", "'=1+1,-0.5,'@sum(a) and more,3"]
+    table = as_csv([{"=key": "=1+1", "low": "-0.5", "sum": "-1+2", "error": " @sum(a)\nand more", "seed": 3}])
+    assert table.decode().splitlines() == ["'=key,low,sum,error,seed", "'=1+1,-0.5,'-1+2,'@sum(a) and more,3"]

@@ -7,7 +7,7 @@ import time
 import filelock
 import numpy as np
 import pytest
-from conftest import QUICK_CLAIM, SMALL_TABLE, refusal, shield
+from conftest import QUICK_CLAIM, ROOT, SMALL_TABLE, refusal, shield
 
 SHORT = ["--set", "learner.rounds=3", "--set", "learner.hidden=[16, 16]"]
 
@@ -88,6 +88,15 @@ def test_resuming_something_else_is_refused(project):
     with (project / "my plant" / "tank.py").open("a") as code:
         code.write("DT = 0.2\n")
     assert "tank.py:step changed" in refusal(*resume)
+
+
+def test_a_run_of_a_shipped_config_goes_on_after_that_config_is_tuned(tmp_path):
+    earlier = tmp_path / "earlier.yaml"
+    earlier.write_text((ROOT / "configs" / "double-integrator.yaml").read_text().replace("rounds: 45", "rounds: 1"))
+    shield("train", earlier, "--out", tmp_path / "run")
+    shield("train", "double-integrator", "--out", tmp_path / "run", "--resume")
+    assert checkpoint(tmp_path / "run")["rounds_done"] == 1
+    assert "system" in refusal("train", "cartpole", "--out", tmp_path / "run", "--resume")
 
 
 def test_two_trainers_cannot_share_a_run(project):

@@ -192,4 +192,4 @@ class RunFolder:
                 restore(dict(stored))
                 return int(stored["rounds_done"])
         except (ValueError, KeyError, EOFError, TypeError, NotImplementedError, zipfile.BadZipFile) as error:
-            raise ShieldError(f"{path} is damaged ({error}). Train again with --overwrite.") from error
+            raise ShieldError(f"{path} is damaged ({error}). Delete it, and --resume learns it again.") from error

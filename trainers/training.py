@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from shield.errors import ShieldError
 from shield.runtime import Shield
 from shield.sim.config import Config
-from shield.sim.config_file import load_config
+from shield.sim.config_file import is_shipped, load_config
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.trainers.critic import Learner
@@ -108,7 +108,10 @@ def train(
     folder = RunFolder(out)
     folder.check_free(overwrite or resume)
     earlier = folder.read() if resume and folder.exists() else None
-    settings = [*(earlier.settings if earlier else []), *settings]
+    if earlier is not None:
+        # A later release may tune a shipped config's learner, and a run that began before goes on as it was.
+        kept = [f"learner={earlier.config.learner.model_dump_json()}"] if is_shipped(config_name) else []
+        settings = [*earlier.settings, *kept, *settings]
     config, code = load_config(config_name, settings)
     plant = Plant(config, code)
     if earlier is not None:

@@ -20,12 +20,20 @@ MAX_VALUES = 20_000
 
 def load_config(name: str | Path, settings: Sequence[str] = ()) -> tuple[Config, Path]:
     """The config at a path or shipped name, and the folder in which its `file.py:name` are found."""
-    path = locate(name, "shield.configs", ".yaml")
+    path = _locate(name)
     source = read_limited(path, MAX_BYTES)
     given = parse_yaml(source, str(name))
     if not isinstance(given, dict):
         raise ShieldError(f"{name} holds no config. Expected keys such as `system:` and `constraints:`.")
     return _validate(given, settings, str(name), _yaml().compose(source)), path.resolve().parent
+
+
+def is_shipped(name: str | Path) -> bool:
+    return _locate(name) != Path(name)
+
+
+def _locate(name: str | Path) -> Path:
+    return locate(name, "shield.configs", ".yaml")
 
 
 def change_config(config: Config, settings: Sequence[str]) -> Config:

@@ -17,6 +17,8 @@ from shield.errors import ShieldError
 
 _OBJECT_STORE_BYTES = 512 * 2**20
 _SECONDS_TO_ANSWER = 10
+# Under `uv run`, Ray would send the whole working folder to its workers, and have them install the project again.
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
 @contextmanager
@@ -25,8 +27,7 @@ def private_ray(**options: Any) -> Iterator[Any]:
 
     Ray reads some of these variables as it is imported, so nothing may have imported it yet.
     """
-    variables = {
-        "RAY_USAGE_STATS_ENABLED": "0",
+    variables = _ALWAYS | {
         # Despite its name, this keeps Ray to the loopback address on every system.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
@@ -56,7 +57,8 @@ def private_ray(**options: Any) -> Iterator[Any]:
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[Any]:
-    import ray
+    with mock.patch.dict(os.environ, _ALWAYS):
+        import ray
 
     try:
         if address != "auto":

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +40,20 @@ def sweep(
         _continued(earlier, config_name, options) if earlier and resume else make_plan(config_name, Request(**options))
     )
     source = code if address is None else pack((variant.config for variant in plan.variants), code)
-    with private_ray() if address is None else joined_ray(address) as ray, locked(out):
-        if address is None and any(map(_needs_gpu, plan.entries())) and not ray.cluster_resources().get("GPU"):
+    entries = plan.entries()
+    folder.check_own(entries, earlier)
+    with ExitStack() as held:
+        ray = held.enter_context(private_ray() if address is None else joined_ray(address))
+        if address is None and any(map(_needs_gpu, entries)) and not ray.cluster_resources().get("GPU"):
             raise ShieldError("learner.device: Ray finds no GPU on this machine. Use cpu, or give --address.")
+        if not (earlier and resume):
+            _rehearse(ray, entries[:: len(entries) // len(plan.variants)], source)
+        held.enter_context(locked(out))
         if folder.earlier_plan(may_exist=resume or overwrite) != earlier:
             raise ShieldError(f"Another process has just changed {out}. Try again.")
         if earlier and overwrite:
             folder.clear(earlier)
         folder.write_plan(plan)
-        entries = plan.entries()
         results = {entry.name: result for entry in entries if (result := folder.result(entry))}
         shares = dict.fromkeys(results, 1.0)
         progress(len(results) / len(entries))
@@ -81,15 +87,34 @@ def _continued(earlier: Plan, config_name: str | Path, options: dict[str, Any]) 
     return plan, code
 
 
+def _rehearse(ray: Any, entries: list[Entry], code: Path | Parcel) -> None:
+    """A mistake that no variant survives is refused before anything is written or replaced."""
+    problems = []
+    for entry in entries:
+        result = _collect(ray, _task(ray, work.rehearse, entry, gpu=False).remote(entry, code, work.VERSION)).result
+        if result is None:
+            return
+        problems.append(result.error)
+    raise ShieldError(problems[0])
+
+
+def _task(ray: Any, function: Callable[..., State], entry: Entry, gpu: bool) -> Any:
+    """A process keeps the modules that a plant imported, so plants from other files get other processes."""
+    plant = {"env_vars": {"SHIELD_PLANT": "|".join(entry.variant.config.code())}}
+    # Only its end makes a process give a GPU back.
+    return ray.remote(num_cpus=1, num_gpus=int(gpu), max_calls=int(gpu), max_retries=_RETRIES, runtime_env=plant)(
+        function
+    )
+
+
 def _work_through(
     ray: Any, entries: list[Entry], folder: SweepFolder, request: Request, code: Path | Parcel, workers: int | None
 ) -> Iterator[tuple[Entry, State]]:
     """Each run's state after each piece of work. Ray repeats a piece whose worker is lost."""
-    advance, sent_code = ray.remote(num_cpus=1, max_retries=_RETRIES)(work.advance), ray.put(code)
-    waiting, running = deque(entries), dict[Any, Entry]()
+    waiting, running, sent_code = deque(entries), dict[Any, Entry](), ray.put(code)
 
     def submit(entry: Entry, state: State) -> None:
-        task = advance.options(num_gpus=int(_needs_gpu(entry) and state.trained < 1))
+        task = _task(ray, work.advance, entry, gpu=_needs_gpu(entry) and state.trained < 1)
         running[task.remote(entry, state, request, sent_code, work.SECONDS_A_PIECE, work.VERSION)] = entry
 
     while waiting or running:
@@ -116,4 +141,4 @@ def _collect(ray: Any, piece: Any) -> State:
 
 
 def _needs_gpu(entry: Entry) -> bool:
-    return entry.variant.config.learner.device.startswith("cuda")
+    return entry.variant.config.learner.device == "cuda"

@@ -29,6 +29,19 @@ class SweepFolder:
             )
         return read_record(self.path / _PLAN, Plan, FORMAT_VERSION)
 
+    def check_own(self, entries: list[Entry], earlier: Plan | None) -> None:
+        """What someone else has put under a run's name is neither counted as that run nor replaced."""
+        known = {entry.name: entry for entry in earlier.entries()} if earlier else {}
+        for name in {entry.name for entry in entries} | set(known):
+            runs = RunFolder(self.path / name)
+            if name not in known:
+                own = is_unused(runs.path)
+            else:
+                run, entry = runs.read() if runs.exists() else None, known[name]
+                own = run is None or (run.seed, run.config) == (entry.seed, entry.variant.config)
+            if not own:
+                raise ShieldError(f"{runs.path} holds something that this sweep did not make. Move it away.")
+
     def write_plan(self, plan: Plan) -> None:
         write_atomically(self.path / _PLAN, plan.model_dump_json(indent=1).encode())
 

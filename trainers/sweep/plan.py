@@ -65,6 +65,8 @@ def make_plan(config_name: str | Path, request: Request) -> tuple[Plan, Path]:
         varied = dict(zip(choices, values, strict=True))
         settings = [*request.settings, *(f"{key}={value}" for key, value in varied.items())]
         config, code = load_config(config_name, settings)
+        if config.learner.device.startswith("cuda:"):
+            raise ShieldError("learner.device: in a sweep, Ray chooses each run's GPU. Write cuda, with no number.")
         if request.export:
             config.check_exportable()
         variants.append(

@@ -27,4 +27,8 @@ def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     text = " ".join(cell.split())
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[\d.e+-]+", text) else text
+    return (
+        f"'{text}"
+        if text.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+(\.\d+)?(e[+-]?\d+)?", text)
+        else text
+    )

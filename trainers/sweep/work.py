@@ -21,6 +21,7 @@ from shield.trainers.training import Trainee, new_run
 VERSION = version("controller-shield")
 # A lost worker or an interruption costs this much of each run under way, and the rest of a round.
 SECONDS_A_PIECE = 15.0
+_UNFINISHED = "The barrier stopped at barrier.max_steps, and bars the pairs that still lack tries."
 
 
 class Result(Record):
@@ -45,18 +46,21 @@ class State(NamedTuple):
     shield: bytes | None = None
 
 
+def rehearse(entry: Entry, code: Path | Parcel, release: str) -> State:
+    """All the checks that come before training. A mistake comes back as a result."""
+    try:
+        plant, folder = _open_plant(entry, code, release)
+        Trainee(new_run(plant, folder, entry.variant.settings, entry.seed), plant)
+    except ShieldError as error:
+        return State(result=Result(error=str(error)))
+    return State()
+
+
 def advance(entry: Entry, state: State, request: Request, code: Path | Parcel, seconds: float, release: str) -> State:
     """Train for about `seconds`; or, once training is done, export and measure."""
-    # Ray gave this task one core.
-    os.environ["LOKY_MAX_CPU_COUNT"] = "1"
-    try:
-        if release != VERSION:
-            raise ShieldError(f"A worker has controller-shield {VERSION}, and the driver has {release}.")
-        folder = unpack(code) if isinstance(code, Parcel) else code
-        if entry.variant.config.code_digests(folder) != entry.variant.code_digests:
-            raise ShieldError("The plant's code was changed during the sweep. Undo that, and resume.")
-        with tempfile.TemporaryDirectory() as scratch:
-            plant, runs = Plant(entry.variant.config, folder), RunFolder(Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            (plant, folder), runs = _open_plant(entry, code, release), RunFolder(Path(scratch))
             run = state.run or new_run(plant, folder, entry.variant.settings, entry.seed)
             runs.begin(run, folder, overwrite=False)
             runs.write_checkpoints(state.checkpoints or {})
@@ -65,12 +69,24 @@ def advance(entry: Entry, state: State, request: Request, code: Path | Parcel, s
             trainee, deadline = Trainee(run, plant, run.config.learner.device), time.monotonic() + seconds
             trained = trainee.train(runs, pause=lambda: time.monotonic() > deadline)
             return State(run, runs.read_checkpoints(), trained)
-    except ShieldError as error:
-        return State(result=Result(error=str(error)))
+        except ShieldError as error:
+            return State(result=Result(error=str(error).replace(scratch, entry.name)))
+
+
+def _open_plant(entry: Entry, code: Path | Parcel, release: str) -> tuple[Plant, Path]:
+    # Ray gave this task one core.
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+    if release != VERSION:
+        raise ShieldError(f"A worker has controller-shield {VERSION}, and the driver has {release}.")
+    folder = unpack(code) if isinstance(code, Parcel) else code
+    if entry.variant.config.code_digests(folder) != entry.variant.code_digests:
+        raise ShieldError("A worker finds the plant's files missing, or changed since the sweep began.")
+    return Plant(entry.variant.config, folder), folder
 
 
 def _measure(path: Path, code: Path, request: Request) -> State:
-    trainee, problem, file = open_run(path, code), None, path / "shield.onnx"
+    trainee, file = open_run(path, code), path / "shield.onnx"
+    problem = _UNFINISHED if trainee.barrier_unfinished() else None
     seed, config = trainee.run.seed, trainee.run.config
 
     def fallback_safe(guard: Shield) -> float:
@@ -83,7 +99,10 @@ def _measure(path: Path, code: Path, request: Request) -> State:
     if guard is None:
         return State(result=Result(fallback_safe=fallback_safe(trainee.uncalibrated()), error=problem))
     if guard.manifest.claim is None:
-        return State(result=Result(fallback_safe=fallback_safe(guard), starts_admitted=0), shield=file.read_bytes())
+        return State(
+            result=Result(fallback_safe=fallback_safe(guard), starts_admitted=0, error=problem),
+            shield=file.read_bytes(),
+        )
     found = evaluate(guard, plant_for(guard, (config, code)), episodes=request.episodes, seed=seed)
     result = Result(
         fallback_safe=fallback_safe(guard),
@@ -93,5 +112,6 @@ def _measure(path: Path, code: Path, request: Request) -> State:
         failures=found.shielded.failures,
         overridden_share=found.shielded.overridden_share,
         claim_refuted=found.claim_refuted,
+        error=problem,
     )
     return State(result=result, shield=file.read_bytes())
