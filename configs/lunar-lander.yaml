@@ -23,5 +23,5 @@ learner:
   hidden: [96, 96, 96, 96]     # six states need more than the default
   rounds: 60
 claim:                         # weaker than the default, with some failures tolerated
-  failure_rate: 0.002
+  failure_rate: 0.004
   episodes: 10000

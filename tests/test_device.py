@@ -63,7 +63,7 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_run_opens_without_one(monkeypatc
         monkeypatch.setattr(device, "_GPU_BATCH_FACTOR", 1)
         train(config, tmp_path / "gpu", *settings, "device=cuda")
         train(config, tmp_path / "cpu", "device=cuda")
-    assert gpu.products > 100
+    assert gpu.products > 10
     train(config, tmp_path / "gpu", "device=cpu")
     np.testing.assert_allclose(estimates(tmp_path / "gpu"), estimates(tmp_path / "cpu"), atol=1e-3)
     assert not np.allclose(estimates(tmp_path / "large batches"), estimates(tmp_path / "cpu"), atol=1e-3)

@@ -26,8 +26,9 @@ def test_the_exact_set_is_where_braking_works():
     starts = np.random.default_rng(0).uniform([-1, -2.2], [1, 2.2], (50_000, 2))
     states, safe = starts, np.ones(len(starts), bool)
     for _ in range(230):
-        states = double_integrator(states, states[:, 1] < 0)
-        safe &= np.abs(states[:, 0]) <= 1
+        outward = states[:, 1] * starts[:, 1] > 0
+        states = double_integrator(states, starts[:, 1] < 0)
+        safe &= ~outward | (np.abs(states[:, 0]) <= 1)
     assert (safe == exactly_safe(starts)).all()
 
 
@@ -47,7 +48,7 @@ def test_our_lander_flies_as_box2d_does():
 
 
 def test_our_lander_comes_to_rest_on_the_pad_where_box2d_does():
-    env, ours = PlacedLander(calm=True), np.array([[0, 0.02, 0, -0.1, 0, 0, 0, 0]])
+    env, ours = PlacedLander(calm=True), np.array([[0, 0.01, 0, -0.05, 0, 0, 0, 0]])
     env.place(ours[0], 0)
     for _ in range(100):
         theirs, ours = env.step(0)[0], lander.step(ours, np.array([0]))

@@ -17,7 +17,7 @@ from shield.trainers.episode_experience import EpisodeExperience
 from shield.trainers.experience import Experience
 from shield.trainers.failure_distance import FailureDistance
 from shield.trainers.focus import USUAL_ERROR, Focus
-from shield.trainers.loss import costs_for, value_loss
+from shield.trainers.loss import Costs, costs_for, value_loss
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.network import Network
 from shield.trainers.placed_experience import PlacedExperience
@@ -25,7 +25,7 @@ from shield.trainers.soap import Soap
 
 _LESSONS_KEPT = 3
 _STEPS_PER_LESSON = 24
-# The last digits of a value are learned at a low rate, so the rate falls early.
+# Where targets are exact, the last digits of a value are learned at a low rate, so the rate falls early.
 _DECAY = 2
 
 
@@ -42,13 +42,13 @@ class DeepLearner:
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         if index == 0:
             self._distance.fit_if_needed(rng)
-        network, experience = self._network, self._experience(rng)
+        network, experience, placeable = self._network, self._experience(rng), self._plant.system.placeable
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
         for done in range(LESSONS_PER_ROUND):
-            gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config, _DECAY)
+            gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config, _DECAY if placeable else 1)
             observations, *rest, _ = experience.lesson(network.frozen(), gamma)
             recent.append([network.features(observations), *map(network.tensor, rest)])
-            costs = costs_for(self._focus)
+            costs = costs_for(self._focus) if placeable else Costs()
             for features, targets, weights in batches(recent, _STEPS_PER_LESSON, rng):
                 loss = value_loss(network.forward(features).view_as(targets), targets, weights, costs)
                 descend(self._optimiser, loss, rate)

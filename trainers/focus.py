@@ -10,6 +10,7 @@ _WIDEST = 0.1
 _NARROWEST = 0.008
 _NARROWS_BELOW = 0.013
 _LEAST_ERROR, _MOST_ERROR = 0.0024, 0.2
+_LEAST_SHARE = 0.4
 _PACE = 0.05
 _LEAST_NEAR = 32
 
@@ -41,7 +42,9 @@ class Focus:
         The threshold may turn out up to `spread` higher than in training.
         """
         nearest = abs(np.concatenate(values, axis=1) - (self.threshold + spread / 2)).min(axis=1)
-        return self.width / (self.width + np.maximum(nearest - spread / 2, 0))
+        away = np.maximum(nearest - spread / 2, 0)
+        # However narrow the focus, the fallback should still do its best far from the edge.
+        return np.maximum(self.width / (self.width + away), _LEAST_SHARE * _WIDEST / (_WIDEST + away))
 
     def follow(self, values: Array, targets: Array) -> None:
         errors = np.abs(values - targets)[np.abs(targets - self.threshold) < self.width]
