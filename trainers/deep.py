@@ -11,6 +11,7 @@ from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.plant import Plant
 from shield.sim.seeds import Rng
+from shield.trainers.critic import Estimator
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
 from shield.trainers.device import batch_factor, open_device
 from shield.trainers.episode_experience import EpisodeExperience
@@ -46,7 +47,7 @@ class DeepLearner:
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
         for done in range(LESSONS_PER_ROUND):
             gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config, _DECAY if placeable else 1)
-            observations, *rest, _ = experience.lesson(network.frozen(), gamma)
+            observations, *rest, _ = experience.lesson(self._estimator(), gamma)
             recent.append([network.features(observations), *map(network.tensor, rest)])
             costs = costs_for(self._focus) if placeable else Costs()
             for features, targets, weights in batches(recent, _STEPS_PER_LESSON, rng):
@@ -65,12 +66,15 @@ class DeepLearner:
     def critic(self) -> Network:
         return self._network
 
+    def _estimator(self) -> Estimator:
+        """Where an environment runs its own episodes, its steps take the time, and not the estimates."""
+        return self._network.frozen() if self._plant.system.placeable else self._network
+
     def _experience(self, rng: Rng) -> Experience:
-        plant, network = self._plant, self._network
+        plant, critic = self._plant, self._estimator()
         if not plant.system.placeable:
-            return EpisodeExperience(plant, self._margin, network.frozen(), rng)
-        factor = batch_factor(network.device)
-        return PlacedExperience(plant, self._margin, network.frozen(), self._focus, factor, rng)
+            return EpisodeExperience(plant, self._margin, critic, rng)
+        return PlacedExperience(plant, self._margin, critic, self._focus, batch_factor(self._network.device), rng)
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         layers = {f"layer_{i}": layer for i, layer in enumerate(self._network.layers)}
