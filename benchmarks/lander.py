@@ -1,6 +1,6 @@
 """The lander's shield in its training world, in the paper's world in Box2D, and in the stock LunarLander-v3.
 
-python benchmarks/lander.py [FILE] [--episodes 500]
+python benchmarks/lander.py [FILE] [--episodes 300]
 """
 
 import argparse
@@ -79,7 +79,7 @@ def from_the_papers_starts(guard, world, episodes):
 
 
 def from_the_stock_resets(guard, name, episodes):
-    """Through the wrapper. These begin above the paper's ceiling, so the first steps are always overridden."""
+    """Through the wrapper. These begin outside the region, so the first steps are always overridden."""
     rng, row = np.random.default_rng(SEED), {"world": "stock, from its own resets", "controller": name}
     for label, env in (("shielded", ShieldWrapper(STOCK, guard)), ("unshielded", STOCK)):
         rewards, overrides = [], []
@@ -98,7 +98,7 @@ def from_the_stock_resets(guard, name, episodes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", default="lunar-lander")
-    parser.add_argument("--episodes", type=int, default=500)
+    parser.add_argument("--episodes", type=int, default=300)
     options = parser.parse_args()
     shield = Shield.load(options.file)
     for each, count in (("training", 10 * options.episodes), ("paper", options.episodes), ("stock", options.episodes)):

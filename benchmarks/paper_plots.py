@@ -88,7 +88,7 @@ def violations():
     for axis, name in zip(axes, PLANTS, strict=True):
         curves = np.array([row["violations"] for row in rows("learning-curves") if row["config"] == name])
         rounds = np.arange(1, curves.shape[1] + 1)
-        axis.plot(rounds, curves.mean(axis=0), label=f"mean and range of {len(curves)} seeds")
+        axis.plot(rounds, curves.mean(axis=0), label=f"seeds: {len(curves)}; mean and range")
         axis.fill_between(rounds, curves.min(axis=0), curves.max(axis=0), alpha=0.3)
         if name in doomed:
             axis.axhline(doomed[name], color="black", linestyle=":", label="ground truth")
@@ -135,6 +135,9 @@ def coverage():
     _, axis = plt.subplots(figsize=(7, 3.6), layout="constrained")
     ours, theirs = ([row for row in rows("time-to-shield") if ("rounds" in row) == side] for side in (True, False))
 
+    full = [row for row in rows("learning-curves") if row["config"] == "cartpole"]
+    ours += [row | {"seconds": row["train_seconds"], "rounds": len(row["violations"])} for row in full]
+
     def points(chosen):
         return np.array([(row["seconds"], 100 * row["coverage"]) for row in chosen]).T
 
@@ -149,7 +152,13 @@ def coverage():
             f"{row['nodes']}⁴, {row['accuracy']}", place, xytext=(0, 6), textcoords="offset points", ha="center"
         )
     axis.axhline(90, color="grey", linestyle=":")
-    axis.set(xscale="log", xlabel="Seconds on one core", ylabel="Coverage at the default claim, %", ylim=(0, 100))
+    axis.set(
+        xscale="log",
+        xlabel="Seconds on one core",
+        ylabel="Coverage at the default claim, %",
+        xlim=(5, 250),
+        ylim=(0, 102),
+    )
     axis.legend(loc="center left")
 
 

@@ -1,6 +1,6 @@
 """The cart-pole's coverage against the time spent on its value: ours, and hj-reachability's on a grid.
 
-taskset -c 0 python benchmarks/time_to_shield.py [--seeds 100-109] [--rounds 2 4 8] [--grids 21:medium 31:medium]
+taskset -c 0 python benchmarks/time_to_shield.py [--seeds 100-109] [--rounds 4 8] [--grids 21:medium 31:medium]
 
 Both are calibrated by the same code, to the default claim. Neither's time includes its imports, or calibration.
 """
@@ -123,8 +123,8 @@ def peer(nodes, order, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="100-109")
-    parser.add_argument("--rounds", nargs="*", type=int, default=[2, 4, 8])
-    parser.add_argument("--grids", nargs="*", default=["15:high", "21:high", "31:medium"])
+    parser.add_argument("--rounds", nargs="*", type=int, default=[4, 8])
+    parser.add_argument("--grids", nargs="*", default=["21:medium", "31:medium"])
     options = parser.parse_args()
     seeds = read_seeds(options.seeds)
     for given in options.grids:
