@@ -55,13 +55,13 @@ class ActorCritic:
         mean, spread = self.actor.forward(features).chunk(2, dim=1)
         return mean, _LEAST_LOG_SPREAD + (_MOST_LOG_SPREAD - _LEAST_LOG_SPREAD) * (spread + 1).sigmoid()
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def explore(self, observations: Array, rng: Rng) -> Array:
         """A draw from the policy's Gaussian."""
         mean, log_spread = self.policy(self.actor.features(observations))
         return finite(mean + log_spread.exp() * noise_like(mean, rng)).numpy(force=True)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def estimate(self, observations: Array, actions: Array | None = None, noise: Array | None = None) -> Array:
         """Value and outlook, [B, 1 + J, 2], of the fallback with any `noise` [B, m], and then of actions [B, J, m]."""
         features = self.critic.features(observations)

@@ -4,7 +4,7 @@ import torch
 
 from shield.errors import ShieldError
 
-# On a GPU, a step costs about the same at this many times the rows, so it gets that many.
+# On a GPU, a step should cost about the same at this many times the rows, so it gets that many.
 _GPU_BATCH_FACTOR = 4
 
 

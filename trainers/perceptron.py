@@ -60,7 +60,7 @@ class Perceptron:
 
     def __call__(self, observations: Array) -> Array:
         features = self.features(observations)
-        with torch.no_grad():
+        with torch.inference_mode():
             parts = features.split(CHUNK) if self.device == _CPU else [features]
             return torch.cat([self.forward(part) for part in parts]).numpy(force=True)
 

@@ -20,7 +20,7 @@ from shield.files import read_limited, write_atomically
 from shield.sim.config import Config, LearnerConfig
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
-from shield.sim.user_code import is_reference
+from shield.sim.user_code import written_path
 from shield.spaces import Record
 from shield.trainers.emergency import named_action
 from shield.trainers.override import chosen_override
@@ -104,9 +104,9 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def read_record(path: Path, kind: type[_Stored], newest: int | None = None) -> _Stored:
+def read_record(path: Path, kind: type[_Stored], newest: int | None = None, limit: int = 2**24) -> _Stored:
     """`newest` is the last format version that this release reads, for a record that has one."""
-    data = read_limited(path, 2**26)
+    data = read_limited(path, limit)
     try:
         if newest is None or (version := json.loads(data)["format_version"]) <= newest:
             return kind.model_validate_json(data)
@@ -135,7 +135,7 @@ class RunFolder:
             raise ShieldError(f"{self.path} already exists and is not a run. Choose a new or empty folder.")
 
     def code_folder(self, run: Run) -> Path:
-        files = [name.rpartition(":")[0] if is_reference(name) else name for name in run.code_digests]
+        files = list(map(written_path, run.code_digests))
         for folder in ((self.path / way).resolve() for way in run.code_folders):
             if all((folder / file).is_file() for file in files):
                 return folder

@@ -24,6 +24,11 @@ def is_reference(text: str) -> bool:
     return text.rpartition(":")[0].endswith(".py")
 
 
+def written_path(name: str) -> str:
+    """The file of a `file.py:name`, as the config writes it. Any other name is a path already."""
+    return name.rpartition(":")[0] if is_reference(name) else name
+
+
 def file_of(reference: str, folder: Path) -> Path:
     path = (folder / reference.rpartition(":")[0]).resolve()
     if not path.is_file():

@@ -11,6 +11,8 @@ from shield.trainers.sweep.work import Result, State
 
 TABLE = "results.csv"
 _PLAN, _RESULT, _SHIELD = "sweep.json", "result.json", "shield.onnx"
+# A plan holds the config of every variant.
+_MOST_PLAN_BYTES = 2**26
 
 
 class SweepFolder:
@@ -27,7 +29,7 @@ class SweepFolder:
                 f"{self.path} already holds a sweep. Continue it with --resume, replace it with --overwrite, "
                 "or choose another --out."
             )
-        return read_record(self.path / _PLAN, Plan, FORMAT_VERSION)
+        return read_record(self.path / _PLAN, Plan, FORMAT_VERSION, _MOST_PLAN_BYTES)
 
     def check_own(self, entries: list[Entry], earlier: Plan | None) -> None:
         """What someone else has put under a run's name is neither counted as that run nor replaced."""

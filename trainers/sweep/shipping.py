@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shield.errors import ShieldError
 from shield.sim.config import Config
-from shield.sim.user_code import is_reference
+from shield.sim.user_code import written_path
 
 MAX_BYTES, MAX_FILES = 64 * 2**20, 10_000
 # A folder with one of these is an environment, a run or a sweep, and no part of a plant.
@@ -28,7 +28,7 @@ def pack(configs: Iterable[Config], code: Path) -> Parcel:
     """The folders of the files that the configs name, whole, since a plant may import or read its neighbours."""
     named = set()
     for name, file in (each for config in configs for each in config.code_files(code).items()):
-        written = Path(name.rpartition(":")[0] if is_reference(name) else name)
+        written = Path(written_path(name))
         if written.is_absolute() or os.path.normpath(code / written) != str(file):
             raise ShieldError(f"{name} cannot be sent to a cluster. Name it from the config, and not through a link.")
         named.add(file)
