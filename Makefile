@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint types shields
+.PHONY: demo test test-slow lint types shields peers
 
 # Each demo trains into a new folder, so it can be repeated and overwrites nothing.
 demo: .venv/train-installed
@@ -13,6 +13,21 @@ demo: .venv/train-installed
 
 test: lint types
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# Other toolchains: needs node, npm, micromamba, a C++ compiler and arm-none-eabi-gcc.
+test-slow: .venv/dev-installed .venv/onnxruntime-cpp
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
+
+.venv/onnxruntime-cpp:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'onnxruntime-cpp=*=*cpu*'
+
+# The peers need an old jax, and our start-up is timed on a plain install, so each gets an environment.
+peers:
+	$(PYTHON) -m venv runs/peers/theirs
+	runs/peers/theirs/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv runs/peers/ours
+	runs/peers/ours/bin/pip install --quiet ".[native]"
+	runs/peers/ours/bin/python benchmarks/peers/compare.py runs/peers/theirs/bin/python
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

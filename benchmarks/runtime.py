@@ -1,12 +1,12 @@
-"""The time of a decision through each interface, and the time and memory to the first one.
+"""The median time of a decision through each interface, for each shipped shield and backend.
 
-python benchmarks/runtime.py [PYTHON]    PYTHON is the interpreter whose start-up is timed (Linux only)
+python benchmarks/runtime.py [NAME...]
 """
 
 import json
-import subprocess
 import sys
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -14,59 +14,62 @@ import numpy as np
 from shield import Shield
 from shield.wrappers import ShieldWrapper, VectorShieldWrapper
 
-FIRST_DECISION = """
-from shield import Shield
-Shield.load("cartpole").filter([0, 0, 0, 0], 0)
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")), flush=True)
-"""
+SHIPPED = sorted(path.stem for path in (Path(__file__).parent.parent / "policies").glob("*.onnx"))
+STOCK = {"cartpole": "CartPole-v1", "pendulum": "Pendulum-v1"}
+ROWS, COPIES, SECONDS = (1, 100, 10_000, 100_000), 64, 0.15
 
 
-def microseconds(call, repeats):
-    times = []
-    for _ in range(repeats):
+def microseconds(call):
+    call()
+    times, end = [], time.perf_counter() + SECONDS
+    while len(times) < 3 or time.perf_counter() < end:
         begun = time.perf_counter()
         call()
         times.append(1e6 * (time.perf_counter() - begun))
-    return dict(zip(("median_us", "p99_us"), np.quantile(times, [0.5, 0.99]).round(1), strict=True))
+    return round(np.median(times), 2)
 
 
-def stepper(env, action):
-    env.reset(seed=0)
+def added_by(wrapper, make, guard):
+    """What a wrapper adds to a step."""
 
-    def step():
-        if env.step(action)[2] is True:
-            env.reset()
+    def timed(env):
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        action = env.action_space.sample()
+        return microseconds(lambda: env.step(action)[2] is True and env.reset())
 
-    return step
+    return round(timed(wrapper(make(), guard)) - timed(make()), 1)
 
 
-def start_up(python):
-    begun = time.perf_counter()
-    with subprocess.Popen([python, "-I", "-c", FIRST_DECISION], stdout=subprocess.PIPE) as process:
-        kilobytes = int(process.stdout.readline())
-        return time.perf_counter() - begun, kilobytes * 1024 / 1e6
+def measure(guard, env_id):
+    rng, manifest = np.random.default_rng(0), guard.manifest
+    low, high = manifest.observations.bounds()
+    observations = rng.uniform(low, high, (max(ROWS), len(low)))
+    observations = observations.round() if manifest.observations.kind == "discrete" else observations
+    actions = manifest.actions.sample(max(ROWS), rng)
+    seen, action = observations[0], actions[0] if manifest.actions.row else int(actions[0])
+    wrapped, as_list = guard.wrap(lambda observation: action), seen.tolist()
+    row = {
+        "filter": microseconds(lambda: guard.filter(seen, action)),
+        "filter, list": microseconds(lambda: guard.filter(as_list, action)),
+        "wrap": microseconds(lambda: wrapped(seen)),
+    }
+    if env_id:
+        row["ShieldWrapper"] = added_by(ShieldWrapper, lambda: gymnasium.make(env_id, **options(manifest)), guard)
+        vector = lambda: gymnasium.make_vec(env_id, COPIES, **options(manifest))  # noqa: E731
+        row[f"VectorShieldWrapper, {COPIES}"] = added_by(VectorShieldWrapper, vector, guard)
+    for count in ROWS:
+        row[f"filter_batch, {count}"] = microseconds(lambda n=count: guard.filter_batch(observations[:n], actions[:n]))
+    return row
+
+
+def options(manifest):
+    return manifest.config["system"]["kwargs"]
 
 
 if __name__ == "__main__":
-    guard, rng = Shield.load("cartpole"), np.random.default_rng(0)
-    state = rng.uniform(-0.05, 0.05, 4)
-    single, as_list, wrapped = state.astype(np.float32), state.tolist(), guard.wrap(lambda observation: 1)
-    calls = {
-        "filter, float32": lambda: guard.filter(single, 1),
-        "filter, list": lambda: guard.filter(as_list, 1),
-        "wrap": lambda: wrapped(state),
-        "CartPole-v1 step, bare": stepper(gymnasium.make("CartPole-v1", max_episode_steps=-1), 1),
-        "ShieldWrapper step": stepper(ShieldWrapper(gymnasium.make("CartPole-v1", max_episode_steps=-1), guard), 1),
-        "64 CartPole-v1 steps, bare": stepper(gymnasium.make_vec("CartPole-v1", 64), np.ones(64, int)),
-        "VectorShieldWrapper, 64 steps": stepper(
-            VectorShieldWrapper(gymnasium.make_vec("CartPole-v1", 64), guard), np.ones(64, int)
-        ),
-    }
-    for name, call in calls.items():
-        print(json.dumps({"call": name} | microseconds(call, 20_000)))
-    for rows in (1, 100, 10_000, 100_000, 1_000_000):
-        batch = rng.uniform(-1, 1, (rows, 4)), rng.integers(2, size=rows)
-        timing = microseconds(lambda batch=batch: guard.filter_batch(*batch), max(10, 10_000 // rows))
-        print(json.dumps({"call": f"filter_batch, {rows} rows"} | timing))
-    seconds, megabytes = np.median([start_up([*sys.argv, sys.executable][1]) for _ in range(11)], axis=0)
-    print(json.dumps({"call": "first decision", "seconds": round(seconds, 3), "megabytes": round(megabytes, 1)}))
+    for name in sys.argv[1:] or SHIPPED:
+        for backend in ("onnxruntime", "native"):
+            guard = Shield.load(name, backend)
+            env_id = STOCK.get(name) or guard.manifest.config["system"]["env"]
+            print(json.dumps({"shield": name, "backend": backend} | measure(guard, env_id)), flush=True)

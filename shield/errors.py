@@ -1,7 +1,13 @@
 """The error that users can act on, and help with wording it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_FROM_EXTRAS = {
+    *("emx_onnx_cgen", "filelock", "gymnasium", "jinja2", "loky", "numba", "onnx", "platformdirs", "ray", "ruamel"),
+    "torch",
+}
 
 
 class ShieldError(ValueError):
@@ -22,3 +28,14 @@ def missing_extra(module: str | None, extra: str) -> ShieldError:
         f'Install it with: pip install "controller-shield[{extra}]"  '
         f'(from a checkout: pip install ".[{extra}]")'
     )
+
+
+@contextmanager
+def from_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        if module not in _FROM_EXTRAS:
+            raise
+        raise missing_extra(module, extra) from error

@@ -32,6 +32,25 @@ def read_limited(path: Path, limit: int) -> bytes:
         raise ShieldError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+def check_destination(out: Path, overwrite: bool, example: str) -> None:
+    if out.is_dir():
+        raise ShieldError(f"{out} is a folder. Give --out a file name, such as {example}.")
+    if os.path.lexists(out) and not overwrite:
+        raise ShieldError(f"{out} already exists. Replace it with --overwrite, or choose another --out.")
+    parent = next(parent for parent in out.resolve().parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise ShieldError(f"Cannot write {out}: {parent} is not a folder that can be written to.")
+
+
+def write_files(files: dict[Path, bytes], overwrite: bool) -> None:
+    """A command's results. None is written unless all may be."""
+    for path in files:
+        check_destination(path, overwrite, f"result{path.suffix}")
+    for path, data in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """After a crash, `path` holds either its old content or all of `data`."""
     partial = path.with_name(f".{secrets.token_hex(4)}.partial")

@@ -100,15 +100,17 @@ class Manifest(Record):
 
     def check_fit(self, observation_space: str, action_space: str, dt: float | None) -> None:
         """Refuse a plant other than the one that this shield was made for. Spaces are as `describe_space`."""
-        pairs = {
-            "observation space": (observation_space, self.observations.describe()),
-            "action space": (action_space, self.actions.describe()),
-        }
-        if dt is not None and self.dt is not None and not math.isclose(dt, self.dt, rel_tol=1e-5):
-            pairs["time step"] = (f"{dt:g} s", f"{self.dt:g} s")
-        for what, (found, expected) in pairs.items():
-            if found != expected:
-                raise ShieldError(
-                    f"The plant's {what} is {found}, but this shield was made for {expected}. "
-                    "Train a shield for this plant."
-                )
+        _check_same("observation space", observation_space, self.observations.describe())
+        _check_same("action space", action_space, self.actions.describe())
+        self.check_time_step(dt, tolerance=1e-5)
+
+    def check_time_step(self, dt: float | None, tolerance: float = 1e-3) -> None:
+        if dt is not None and self.dt is not None and not math.isclose(dt, self.dt, rel_tol=tolerance):
+            _check_same("time step", f"{dt:g} s", f"{self.dt:g} s")
+
+
+def _check_same(what: str, found: str, expected: str) -> None:
+    if found != expected:
+        raise ShieldError(
+            f"The plant's {what} is {found}, but this shield was made for {expected}. Train a shield for this plant."
+        )

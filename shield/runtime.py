@@ -1,6 +1,7 @@
 """Loading a shield file and asking it. Every decision is made by the file's graph."""
 
 import os
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,15 +14,20 @@ from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.damage import spend
 from shield.decision import Decision, Decisions, Reason
-from shield.errors import ShieldError
+from shield.errors import ShieldError, from_extra, suggest
 from shield.files import MAX_MODEL_BYTES, locate, read_limited
-from shield.inference import open_session
+from shield.inference import OnnxBackend
 from shield.inputs import as_floats
 from shield.manifest import METADATA_KEY, Manifest
+from shield.slot import Backend, Slot
 from shield.spaces import concatenate_parts
 
 Observation = ArrayLike | Mapping[str, Any]
 _REASONS = tuple(Reason)
+_BACKENDS = "onnxruntime", "native"
+# Decision(...) takes three times as long.
+_new = tuple.__new__
+_NUMBERS = {int, float, np.int64, np.int32, np.float64, np.float32}
 # Rows for each run of the graph. Small runs stay in the cache, and memory stays flat.
 _CHUNK = 2048
 
@@ -29,31 +35,39 @@ _CHUNK = 2048
 class Shield:
     """A safety filter. It keeps no state, so threads may share it; it can be pickled and copied."""
 
-    def __init__(self, data: bytes, name: str = "The shield") -> None:
+    def __init__(self, data: bytes, name: str = "The shield", backend: str = "onnxruntime") -> None:
         """Open the bytes of a shield file. `name` is for error messages."""
+        if backend not in _BACKENDS:
+            raise ShieldError(f"Unknown backend '{backend}'. {suggest(backend, _BACKENDS)}")
         checksum.verify(data, name)
-        self._data = data
-        self._session = open_session(data, name)
-        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.data, self.backend = data, backend
+        onnx = OnnxBackend(data, name)
         try:
-            self.manifest = Manifest.model_validate_json(metadata.get(METADATA_KEY, ""))
+            self.manifest = Manifest.model_validate_json(onnx.metadata.get(METADATA_KEY, ""))
         except ValidationError as error:
             raise ShieldError(f"{name} has an invalid manifest: {error}") from error
         self._width = len(self.manifest.observations.names)
         declared = self.manifest.declared_bounds
         self._shape = declared.shape if declared else (self._width,)
-        self._outputs = ["safe_action", "value", "reason"] + ["next_memory"] * bool(self.manifest.memory)
         self._parts = self.manifest.observations.parts
         self._actions = actions = self.manifest.actions
         self._action_row, self._action_shape = actions.row, actions.shape
         self._numbers = None if isinstance(actions, ContinuousActions) else actions.numbers()
         self.has_budget = any(column.name == "budget" for column in self.manifest.memory)
+        self._is_plain = not self._action_row and not self.manifest.memory
+        self._free_slots: list[Slot] = []
+        self._backend: Backend = onnx
+        if backend == "native":
+            with from_extra("native"):
+                from shield.native.backend import NativeBackend
+
+                self._backend = NativeBackend(self)
 
     @classmethod
-    def load(cls, name: str | os.PathLike[str]) -> "Shield":
-        """Open a shipped shield by name, or a file by path."""
+    def load(cls, name: str | os.PathLike[str], backend: str = "onnxruntime") -> "Shield":
+        """Open a shipped shield by name, or a file by path. The backend `native` runs it as compiled C."""
         path = locate(name, "shield.policies", ".onnx")
-        guard = cls(read_limited(path, MAX_MODEL_BYTES), str(name))
+        guard = cls(read_limited(path, MAX_MODEL_BYTES), str(name), backend)
         if guard.manifest.claim is None and not guard.manifest.admits_no_start:
             raise ShieldError(f"{name} carries no measured claim. Make it with `shield export`.")
         return guard
@@ -75,13 +89,28 @@ class Shield:
 
     def filter(self, observation: Observation, action: ArrayLike, memory: ArrayLike | None = None) -> Decision:
         """Pass or replace one action. A wrong shape raises ValueError; a bad reading gets a reason."""
-        proposed = self._actions.read(action)
-        if proposed.shape != self._action_row:
-            proposed = self._action_rows(proposed, ())
-        kept = None if memory is None else self._memory(memory, ())[None]
-        applied, value, reason, *after = self._run(self.row(observation), proposed[None], kept)
-        code, answer = reason.item(), applied.reshape(self._action_shape) if self._action_row else applied.item()
-        return Decision(answer, code != 0, value.item(), _REASONS[code], after[0][0] if after else None)
+        # Taken out of the list, a slot is safe from other threads and from signal handlers.
+        try:
+            slot = self._free_slots.pop()
+        except IndexError:
+            slot = Slot(self.manifest, self._backend)
+        try:
+            slot.write_observation(*(observation.tolist() if type(observation) is np.ndarray else _flat(observation)))
+            if self._is_plain and type(action) is int and memory is None:
+                slot.write_action(action)
+            else:
+                slot.write_action(*(_flat(action) if self._action_row else (_number(action),)))
+                if memory is not None or slot.write_memory:
+                    slot.write_memory(*_flat(memory))  # type: ignore[misc]
+        except (TypeError, ValueError, OverflowError, struct.error):
+            self._write_checked(slot, observation, action, memory)
+        slot.run()
+        applied, value, code = slot.read()
+        if not self._is_plain:
+            applied = slot.action.copy() if self._action_row else applied
+            memory = None if slot.next_memory is None else slot.next_memory.copy()
+        self._free_slots.append(slot)
+        return _new(Decision, (applied, code != 0, value, _REASONS[code], memory))
 
     def filter_batch(self, observations: Observation, actions: ArrayLike, memory: ArrayLike | None = None) -> Decisions:
         """`filter` for observations [B, n], actions [B] or [B, m], and memory [B, k]. Rows do not affect each other."""
@@ -121,8 +150,8 @@ class Shield:
         """
         return ShieldedController(self, controller, damaged)
 
-    def __reduce__(self) -> tuple[type["Shield"], tuple[bytes]]:
-        return type(self), (self._data,)
+    def __reduce__(self) -> tuple[type["Shield"], tuple[bytes, str, str]]:
+        return type(self), (self.data, "The shield", self.backend)
 
     def __repr__(self) -> str:
         reads, answers = self.manifest.observations.names, self.manifest.actions.names
@@ -130,7 +159,13 @@ class Shield:
 
     def _run(self, rows: Array, actions: Array, memory: Array | None) -> list[Array]:
         feed = {"observation": rows, "action": actions}
-        return self._session.run(self._outputs, feed if memory is None else feed | {"memory": memory})
+        return self._backend.run(feed if memory is None else feed | {"memory": memory})
+
+    def _write_checked(self, slot: Slot, observation: Observation, action: ArrayLike, memory: ArrayLike | None) -> None:
+        slot.inputs["action"][0] = self.action_row(action)
+        if memory is not None or self.manifest.memory:
+            slot.inputs["memory"][0] = 0 if memory is None else self._memory(memory, ())
+        slot.inputs["observation"][:] = self.row(observation)
 
     def _memory(self, memory: ArrayLike, batch: tuple[int, ...]) -> Array:
         if not self.manifest.memory:
@@ -167,6 +202,11 @@ class Shield:
             raise self._shape_error(f"an observation of shape {array.shape}")
         return array.reshape(1, -1)
 
+    def action_row(self, action: Any) -> Array:
+        """One action as the graph reads it, with no batch axis."""
+        proposed = self._actions.read(action)
+        return proposed if proposed.shape == self._action_row else self._action_rows(proposed, ())
+
     def _rows(self, observations: Any) -> Array:
         """A batch of observations as the graph reads it, float32 [B, n]."""
         if self._parts and isinstance(observations, Mapping):
@@ -186,6 +226,22 @@ class Shield:
         )
 
 
+def _flat(values: Any) -> Any:
+    """The numbers in the usual forms of input. Any other form takes the slower way, which explains what is wrong."""
+    kind = type(values)
+    if kind is np.ndarray:
+        return values.tolist()
+    if kind is list or kind is tuple:
+        return values
+    return (_number(values),)
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in _NUMBERS:
+        raise TypeError
+    return value
+
+
 class ShieldedController:
     """A controller behind a shield: observation -> safe action."""
 
@@ -203,7 +259,7 @@ class ShieldedController:
             if self.guard.has_budget:
                 self.memory = spend(self.last_decision.memory, damaged)
         # The controller is not trusted, and could change the observation in place.
-        reading = self.guard.row(observation)[0].copy()
+        reading = observation.copy() if type(observation) is np.ndarray else self.guard.row(observation)[0].copy()
         decision = self.guard.filter(reading, self.controller(observation), self.memory)
         self.last_decision, self.memory = decision, decision.memory
         return decision.action

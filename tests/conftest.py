@@ -5,9 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 from shield import Shield
-from shield.cli.commands import app
+from shield.cli import app
 
 ROOT = Path(__file__).parent.parent
+SHIPPED = sorted(path.stem for path in (ROOT / "policies").glob("*.onnx"))
 QUICK_CLAIM = ["--set", "claim.failure_rate=0.02", "--set", "claim.horizon=200"]
 SMALL_TABLE = ["--set", "learner.grid=[45, 41]", "--set", "learner.rounds=4"]
 
@@ -31,6 +32,14 @@ def make_shield(config, folder, *training, claim=QUICK_CLAIM):
 
 def copy_tank(folder):
     return Path(shutil.copytree(ROOT / "examples" / "tank", folder / "my plant")) / "tank.yaml"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """So that no test writes to the user's cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from onnx import TensorProto
 
-from shield.actions import Choices, DiscreteActions, MultiDiscreteActions
+from shield.actions import Choices, MultiDiscreteActions
 from shield.manifest import Manifest
-from shield.trainers.critic import PASSING_BONUS, Critic
+from shield.sim.config import MAX_BUDGET
+from shield.trainers.critic import Critic
 from shield.trainers.graph_builder import GraphBuilder
 
 if TYPE_CHECKING:
@@ -18,9 +20,10 @@ _ROOM_FOR_ROUNDING = 1e-4
 
 
 class Candidates(Protocol):
-    """Names in the graph. Values and flags are [B], and actions are shaped as the file's."""
+    """Names in the graph. Values are [B, 1] and actions [B, m], where a discrete action has one part."""
 
     valid: str
+    """[B, m], and 1 for each part that is a proper one."""
     proposed: str
     """Within the bounds."""
     value: str
@@ -37,54 +40,49 @@ class ListedCandidates:
         self, g: GraphBuilder, point: str, critic: Critic | None, barrier: "FinishedBarrier | None", manifest: Manifest
     ) -> None:
         assert isinstance(manifest.actions, Choices)
-        self._g, self._space, self._column = g, manifest.actions, g.integers([1])
+        self._g, self._space = g, manifest.actions
+        self._numbers = self._space.numbers().reshape(self._space.count, -1)
         if critic is None:
             values = scores = g.constant(0)
         else:
             values, scores = critic.add_to(g, point)
-            passing = g("GreaterOrEqual", values, g.constant(manifest.threshold))
-            scores = g("Add", scores, g("Where", passing, g.constant(PASSING_BONUS), g.constant(0)))
+            scores = g("Add", scores, g.step(values, manifest.threshold))
         if barrier is not None:
             allowed, rank = barrier.add_to(g, point, g.memory_column(manifest, "budget"))
             values = g("Where", allowed, values, g.constant(-np.inf))
             # The barrier's own order decides where there is no value, and where it allows nothing.
-            barred = g("Sub", g.constant(-PASSING_BONUS), rank)
+            barred = g("Sub", g.constant(-1), rank)
             scores = g("Neg", rank) if critic is None else g("Where", allowed, scores, barred)
-        self._values, self._scores = values, scores
-        self._index, self.valid = self._read_action()
-        choice = g("ArgMax", scores, axis=1, keepdims=0)
-        self.proposed, self.fallback = "action", self._action_at(choice)
-        self.value, self.best = self._value_at(self._index), self._value_at(choice)
+        self._values, self._scores, self._score_range = values, scores, 4 if critic else 2 * MAX_BUDGET
+        self.proposed, self.valid, self._index = self._read_action()
+        choice = g("ArgMax", scores, axis=1)
+        self.fallback = self._action_at(choice)
+        self.value, self.best = (g("GatherElements", values, index, axis=1) for index in (self._index, choice))
 
     def nearest(self, least: str) -> str:
-        g, numbers = self._g, self._space.numbers().reshape(self._space.count, -1)
+        g = self._g
         # One step closer outweighs any score, and passing outweighs any distance.
-        apart = np.abs(numbers[:, None] - numbers).sum(axis=2)
-        bonus = g("Gather", g.constant(4 * PASSING_BONUS * (1 + apart.max() - apart)), self._index)
-        passing = g("GreaterOrEqual", self._values, g("Unsqueeze", least, self._column))
-        scores = g("Add", self._scores, g("Where", passing, bonus, g.constant(0)))
-        return self._action_at(g("ArgMax", scores, axis=1, keepdims=0))
+        apart = np.abs(self._numbers[:, None] - self._numbers).sum(axis=2)
+        bonus = g("GatherND", g.constant(self._score_range * (1 + apart.max() - apart)), self._index)
+        passing = g("Cast", g("GreaterOrEqual", self._values, least), to=TensorProto.FLOAT)
+        return self._action_at(g("ArgMax", g("Add", self._scores, g("Mul", passing, bonus)), axis=1))
 
-    def _read_action(self) -> tuple[str, str]:
+    def _read_action(self) -> tuple[str, str, str]:
         """Gather would read -1 as the last action, so the action is clipped, and then compared with what came in."""
-        g, space = self._g, self._space
-        first, last = (g.integers(space.numbers()[end]) for end in (0, -1))
-        if isinstance(space, DiscreteActions):
-            known = g("Clip", "action", first, last)
-            return g("Sub", known, first) if space.start else known, g("Equal", known, "action")
-        assert isinstance(space, MultiDiscreteActions)
-        known = g("Min", g("Max", "action", first), last)
-        wrong = g("Where", g("Equal", known, "action"), g.constant(0), g.constant(1))
-        valid = g("Equal", g("ReduceSum", wrong, self._column, keepdims=0), g.constant(0))
-        places = g("Mul", g("Sub", known, first), g.integers(space.strides()))
-        return g("ReduceSum", places, self._column, keepdims=0), valid
+        g, space, (first, last) = self._g, self._space, self._numbers[[0, -1]]
+        if isinstance(space, MultiDiscreteActions):
+            given, known = "action", g("Min", g("Max", "action", g.integers(first)), g.integers(last))
+        else:
+            given = g("Unsqueeze", "action", g.integers([1]))
+            known = g("Clip", given, g.integers(first[0]), g.integers(last[0]))
+        index = g("Sub", known, g.integers(first)) if first.any() else known
+        if isinstance(space, MultiDiscreteActions):
+            index = g("ReduceSum", g("Mul", index, g.integers(space.strides())), g.integers([1]))
+        return known, g("Cast", g("Equal", known, given), to=TensorProto.FLOAT), index
 
     def _action_at(self, index: str) -> str:
-        g, numbers = self._g, self._space.numbers()
-        return index if numbers.ndim == 1 and numbers[0] == 0 else g("Gather", g.integers(numbers), index)
-
-    def _value_at(self, index: str) -> str:
-        return self._g("GatherND", self._values, self._g("Unsqueeze", index, self._column), batch_dims=1)
+        g = self._g
+        return index if self._numbers[0].tolist() == [0] else g("GatherND", g.integers(self._numbers), index)
 
 
 class ContinuousCandidates:
@@ -93,21 +91,20 @@ class ContinuousCandidates:
         centre, half = map(g.constant, self._space.scale())
         self.fallback = self._clipped(g("Add", g("Mul", networks.add_fallback(g, point), half), centre))
         # Only a finite number less itself is 0.
-        zero = g("MatMul", g("Sub", "action", "action"), g.constant(np.ones(self._space.row)))
-        self.valid, self.proposed = g("Equal", zero, g.constant(0)), self._clipped("action")
+        self.valid, self.proposed = g("Add", g("Sub", "action", "action"), g.constant(1)), self._clipped("action")
         both = g("Concat", self.fallback, self.proposed, axis=1)
         ends = g("Div", g("Sub", g("Reshape", both, g.integers([-1, 2, *self._space.row])), centre), half)
         # At the fallback, halfway, and at the proposal. NaN spoils all three, but such a row is never judged.
         self._heights = networks.add_heights(g, point, g("MatMul", g.constant(np.linspace([1, 0], [0, 1], 3)), ends))
         values = g("ReduceMin", self._heights, g.integers([2]), keepdims=0)
-        self.best, own = (g("Gather", values, g.integers(end), axis=1) for end in (0, 2))
+        self.best, own = (g("Gather", values, g.integers([end]), axis=1) for end in (0, 2))
         # The value was learned as what the fallback achieves, so a higher one has not been earned.
         self.value = g("Min", own, self.best)
 
     def nearest(self, least: str) -> str:
         """A share t of the way from the fallback, each surface is c + b t + a t² above the aim. The first root wins."""
         g = self._g
-        aim = g("Unsqueeze", g("Add", least, g.constant(_ROOM_FOR_ROUNDING)), g.integers([1, 2]))
+        aim = g("Unsqueeze", g("Add", least, g.constant(_ROOM_FOR_ROUNDING)), g.integers([2]))
         above = g("Sub", self._heights, aim)
         # From the heights at t = 0, 1/2 and 1.
         twice_c, minus_b, twice_a = (g("MatMul", g.constant(row), above) for row in ([2, 0, 0], [3, -4, 1], [4, -8, 4]))

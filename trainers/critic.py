@@ -34,6 +34,7 @@ class Critic(Estimator, Protocol):
     def add_to(self, graph: GraphBuilder, observations: str) -> tuple[str, str]:
         """Add the same function to a graph, and name its values and scores, each [B, actions].
 
+        The scores are in units of PASSING_BONUS.
         A row of the input may be NaN. Its results are ignored, but it must not disturb the others.
         """
 

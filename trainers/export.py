@@ -1,6 +1,5 @@
 """From a run folder to a calibrated shield file. Every learner takes this one path."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from shield.actions import ContinuousActions
 from shield.errors import ShieldError
-from shield.files import write_atomically
+from shield.files import check_destination, write_files
 from shield.manifest import BarrierClaim, Override
 from shield.runtime import Shield
 from shield.sim.config import Config
@@ -38,16 +37,14 @@ def export(
     report: Callable[[str], None] = lambda line: None,
 ) -> Shield:
     """Calibrate, check and write. `code` is the folder of the plant's files, if they have moved."""
-    _check_destination(out, overwrite)
+    check_destination(out, overwrite, "shield.onnx")
     trainee = open_run(run_path, code, report)
     trainee.run.config.check_exportable()
     for setting in settings:
         if not setting.strip().startswith(_SETTABLE):
             raise ShieldError(f"--set {setting}: only {', '.join(_SETTABLE)} can change after training.")
     data = _calibrated_file(trainee, change_config(trainee.run.config, settings), report)
-    _check_destination(out, overwrite)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, data)
+    write_files({out: data}, overwrite)
     return Shield.load(out)
 
 
@@ -141,16 +138,6 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
     if run.config.code_digests(code) != run.code_digests:
         report("Note: the plant's code changed after training. The claim is measured on the code as it is now.")
     return trainee
-
-
-def _check_destination(out: Path, overwrite: bool) -> None:
-    if out.is_dir():
-        raise ShieldError(f"{out} is a folder. Give --out a file name, such as shield.onnx.")
-    if os.path.lexists(out) and not overwrite:
-        raise ShieldError(f"{out} already exists. Replace it with --overwrite, or choose another --out.")
-    parent = next(parent for parent in out.resolve().parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise ShieldError(f"Cannot write {out}: {parent} is not a folder that can be written to.")
 
 
 def _check_agreement(guard: Shield, critic: Any, trainee: Trainee) -> None:

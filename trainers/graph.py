@@ -1,9 +1,11 @@
 """The decision graph: the whole of a shield's logic, as one ONNX file. docs/file-format.md specifies it."""
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import TensorProto, helper
 
 from shield import checksum
@@ -11,12 +13,13 @@ from shield.actions import ContinuousActions
 from shield.decision import Reason
 from shield.manifest import METADATA_KEY, Manifest
 from shield.sim.plant import Plant
-from shield.spaces import Observations
 from shield.trainers.candidates import Candidates, ContinuousCandidates, ListedCandidates
 from shield.trainers.graph_builder import GraphBuilder
 
 if TYPE_CHECKING:
     from shield.trainers.barrier.finished import FinishedBarrier
+
+_LEAST_FINITE = np.finfo(np.float32).min
 
 
 def draft_manifest(plant: Plant, threshold: float) -> Manifest:
@@ -62,59 +65,93 @@ def shield_file(critic: Any, barrier: "FinishedBarrier | None", manifest: Manife
     return checksum.seal(model.SerializeToString())
 
 
+class _Check(NamedTuple):
+    """Holds if each column is at least its bound. NaN fails that, where it would pass a test for being too low."""
+
+    columns: str
+    bounds: ArrayLike
+    reason: Reason
+    answer: str
+    """The reason and the action are those of the first check that fails."""
+
+
 def _add_decision(g: GraphBuilder, critic: Any, barrier: "FinishedBarrier | None", manifest: Manifest) -> None:
-    """Each test asks "is it good?", which NaN fails, and never "is it bad?", which NaN would pass."""
-    point, inside, finite = _read_observation(g, manifest.observations)
-    override, continuous = manifest.override, isinstance(manifest.actions, ContinuousActions)
+    """One comparison makes all the checks, and tables give the outputs. A chain of Where takes twice as long."""
+    low, high = manifest.observations.domain()
+    continuous, numbered = isinstance(manifest.actions, ContinuousActions), manifest.observations.kind == "discrete"
+    point = g("Min", g("Max", "observation", g.constant(low)), g.constant(high))
+    if numbered:
+        point = g("Floor", point)
     actions: Candidates = (
         ContinuousCandidates(g, point, critic) if continuous else ListedCandidates(g, point, critic, barrier, manifest)
     )
-    judged = g("And", inside, actions.valid)
-    value = g("Where", judged, actions.value, g.constant(-np.inf), output="value")
+    column = g("Shape", actions.value)
+    row = np.reshape(manifest.emergency_action, (1, -1))
+    emergency = g("Expand", g.constant(row, np.float32 if continuous else np.int64), column)
     least = _least_value(g, actions.best, manifest)
-    passes, may_adjust = g("GreaterOrEqual", value, least), judged
-    if (hold := g.memory_column(manifest, "hold")) is not None:
-        free = g("Squeeze", g("LessOrEqual", hold, g.constant(0)), g.integers([1]))
-        passes, may_adjust = g("And", passes, free), g("And", judged, free)
-    if manifest.memory:
-        _add_next_memory(g, passes, manifest)
+    replacement = actions.fallback if manifest.override.mode == "switch" else actions.nearest(least)
 
-    def code(reason: Reason) -> str:
-        return g.constant(reason, np.int32)
-
-    reason = code(Reason.LOW_VALUE)
-    if barrier is not None:
-        reason = g("Where", g("Greater", value, g.constant(-np.inf)), reason, code(Reason.BARRIER))
-    reason = g("Where", g("GreaterOrEqual", actions.best, g.constant(0)), reason, code(Reason.UNRECOVERABLE))
-    reason = g("Where", passes, code(Reason.PASSED), reason)
-    reason = g("Where", inside, reason, code(Reason.OUT_OF_DOMAIN))
-    reason = g("Where", actions.valid, reason, code(Reason.INVALID_ACTION))
-    g("Where", finite, reason, code(Reason.INVALID_OBSERVATION), output="reason")
-
-    def choose(flag: str, first: str, second: str, output: str | None = None) -> str:
-        by_row = g("Unsqueeze", flag, g.integers([1])) if manifest.actions.row else flag
-        return g("Where", by_row, first, second, output=output)
-
+    negated, finite = g("Neg", "observation"), np.full(len(low), _LEAST_FINITE)
     # A state that does not exist has no nearest neighbour to speak for it.
-    has_fallback = inside if manifest.observations.kind == "discrete" else finite
-    emergency = g.constant(manifest.emergency_action, np.float32 if continuous else np.int64)
-    replacement = choose(has_fallback, actions.fallback, emergency)
-    if override.mode != "switch":
-        replacement = choose(may_adjust, actions.nearest(least), replacement)
-    choose(passes, actions.proposed, replacement, "safe_action")
+    outside = Reason.OUT_OF_DOMAIN, emergency if numbered else actions.fallback
+    checks = [
+        _Check("observation", finite, Reason.INVALID_OBSERVATION, emergency),
+        _Check(negated, finite, Reason.INVALID_OBSERVATION, emergency),
+        _Check(actions.valid, np.ones(manifest.actions.row), Reason.INVALID_ACTION, actions.fallback),
+        _Check("observation", low, *outside),
+        _Check(g("Add", point, negated), 0, *outside) if numbered else _Check(negated, -high, *outside),
+        _Check(actions.best, 0, Reason.UNRECOVERABLE, actions.fallback),
+    ]
+    held = []
+    if (hold := g.memory_column(manifest, "hold")) is not None:
+        held = [_Check(g("Expand", g("Neg", hold), column), 0, Reason.LOW_VALUE, actions.fallback)]
+        if replacement != actions.fallback:
+            replacement = g("Where", g("LessOrEqual", hold, g.constant(0)), replacement, actions.fallback)
+    if barrier is not None:
+        checks.append(_Check(actions.value, _LEAST_FINITE, Reason.BARRIER, replacement))
+    if manifest.override.max_fall is not None:
+        checks.append(_Check(g("Sub", actions.value, least), 0, Reason.LOW_VALUE, replacement))
+    checks += [
+        *held,
+        _Check(actions.value, manifest.threshold, Reason.LOW_VALUE, replacement),
+        # This one always fails. It is also the value of an action that was not judged.
+        _Check(g("Expand", g.constant([[-np.inf]]), column), 0, Reason.PASSED, actions.proposed),
+    ]
+    _add_outputs(g, checks, manifest)
+
+
+def _add_outputs(g: GraphBuilder, checks: list[_Check], manifest: Manifest) -> None:
+    by_column = [check for check in checks for _ in range(np.size(check.bounds))]
+    columns, last = g("Concat", *(check.columns for check in checks), axis=1), len(by_column) - 1
+    holds = g("GreaterOrEqual", columns, g.constant(np.hstack([check.bounds for check in checks])))
+    failed = g("ArgMin", g("Cast", holds, to=TensorProto.FLOAT), axis=1, keepdims=0)
+    g("Gather", g.constant([check.reason for check in by_column], np.int32), failed, output="reason")
+
+    value_at = [[last if check.reason >= Reason.OUT_OF_DOMAIN else last - 1] for check in by_column]
+    g("GatherND", columns, g("Gather", g.integers(value_at), failed), batch_dims=1, output="value")
+
+    answers, parts = list(dict.fromkeys(check.answer for check in checks)), math.prod(manifest.actions.row)
+    answer_at = [parts * answers.index(check.answer) + np.arange(parts) for check in by_column]
+    choice = g("Concat", *answers, axis=1), g("Gather", g.integers(answer_at), failed)
+    if manifest.actions.row:
+        g("GatherElements", *choice, axis=1, output="safe_action")
+    else:
+        g("GatherND", *choice, batch_dims=1, output="safe_action")
+    if manifest.memory:
+        _add_next_memory(g, g("Unsqueeze", g("Equal", failed, g.integers(last)), g.integers([1])), manifest)
 
 
 def _least_value(g: GraphBuilder, best: str, manifest: Manifest) -> str:
-    """What an action needs in order to pass, [B] or [1]."""
-    threshold, fall = g.constant([manifest.threshold]), manifest.override.max_fall
+    """What an action needs in order to pass, [B, 1] or [1, 1]."""
+    threshold, fall = g.constant([[manifest.threshold]]), manifest.override.max_fall
     if fall is None:
         return threshold
     # Taken from the fallback's value and not added to the threshold, so that rounding cannot refuse the fallback.
     return g("Max", threshold, g("Sub", best, g("Mul", g("Relu", g("Sub", best, threshold)), g.constant(fall))))
 
 
-def _add_next_memory(g: GraphBuilder, passes: str, manifest: Manifest) -> None:
-    columns, passed = [], g("Unsqueeze", passes, g.integers([1]))
+def _add_next_memory(g: GraphBuilder, passed: str, manifest: Manifest) -> None:
+    columns = []
     if (budget := g.memory_column(manifest, "budget")) is not None:
         columns.append(g("Expand", budget, g("Shape", passed)))
     if (hold := g.memory_column(manifest, "hold")) is not None:
@@ -124,16 +161,3 @@ def _add_next_memory(g: GraphBuilder, passes: str, manifest: Manifest) -> None:
         left = g("Relu", g("Sub", g("Where", running, hold, steps), g.constant(1)))
         columns.append(g("Where", passed, g.constant(0), left))
     g("Concat", *columns, axis=1, output="next_memory")
-
-
-def _read_observation(g: GraphBuilder, observations: Observations) -> tuple[str, str, str]:
-    """The nearest point of the domain [B, n], whether that is the observation [B], and whether it is finite."""
-    low, high = observations.domain()
-    nearest = g("Min", g("Max", "observation", g.constant(low)), g.constant(high))
-    if observations.kind == "discrete":
-        nearest = g("Floor", nearest)
-    # A weighted sum carries NaN and inf through, where ReduceMax may drop them. The weights are small
-    # enough that finite distances cannot add up to inf.
-    weights = g.constant(np.full(len(low), 1 if len(low) == 1 else 0.5 / len(low)))
-    distance = g("MatMul", g("Abs", g("Sub", "observation", nearest)), weights)
-    return nearest, g("Equal", distance, g.constant(0)), g("Less", distance, g.constant(np.inf))

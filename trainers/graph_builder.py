@@ -13,6 +13,8 @@ from shield.manifest import Manifest
 # Old enough for onnxruntime 1.17 and for ONNX-to-C generators.
 _OPSET = 18
 _IR_VERSION = 8
+# A power of two, so that multiplying by it is exact.
+_STEEP = 2.0**60
 
 
 class GraphBuilder:
@@ -38,6 +40,11 @@ class GraphBuilder:
         """`layer` holds the weights, with the biases as its last row."""
         return self("Gemm", source, self.constant(layer[:-1]), self.constant(layer[-1]))
 
+    def step(self, source: str, edge: float) -> str:
+        """1 from `edge` up and 0 below, in one node: a ramp that rises between two neighbouring floats."""
+        below = float(np.nextafter(np.float32(edge), np.float32(-np.inf)))
+        return self("HardSigmoid", source, alpha=_STEEP, beta=-below * _STEEP)
+
     def memory_column(self, manifest: Manifest, name: str) -> str | None:
         """[B, 1], or [1, 1] if `memory` was left out. None if the file has no such column."""
         names: list[str] = [column.name for column in manifest.memory]
@@ -59,7 +66,11 @@ class GraphBuilder:
         return self("Min", self("Max", index, self.integers(0)), self.integers(last))
 
     def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        graph = helper.make_graph(self._nodes, "shield", inputs, outputs, self._constants)
+        # onnxruntime warns of a constant that nothing reads.
+        read = {name for node in self._nodes for name in node.input}
+        graph = helper.make_graph(
+            self._nodes, "shield", inputs, outputs, [c for c in self._constants if c.name in read]
+        )
         return helper.make_model(
             graph,
             producer_name="controller-shield",

@@ -8,7 +8,7 @@ from shield.arrays import Array
 from shield.inference import open_session
 from shield.sim.plant import Plant
 from shield.sim.seeds import Rng
-from shield.trainers.critic import Estimator, scores
+from shield.trainers.critic import PASSING_BONUS, Estimator, scores
 from shield.trainers.graph_builder import GraphBuilder
 from shield.trainers.perceptron import CHUNK, Perceptron
 
@@ -28,7 +28,7 @@ class Network(Perceptron):
     def add_to(self, graph: GraphBuilder, observations: str) -> tuple[str, str]:
         hidden = self.add_hidden_layers(graph, observations)
         heads = self.last_layer().reshape(-1, self.actions, 2)
-        return graph.linear(hidden, heads[..., 0]), graph.linear(hidden, scores(heads))
+        return graph.linear(hidden, heads[..., 0]), graph.linear(hidden, scores(heads) / PASSING_BONUS)
 
 
 class _Compiled:

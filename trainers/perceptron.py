@@ -69,7 +69,7 @@ class Perceptron:
 
     def add_hidden_layers(self, graph: GraphBuilder, observations: str) -> str:
         # The centre is not folded into the biases: beside a large offset, float32 would lose the signal.
-        flow = graph("Sub", observations, graph.constant(self._centre))
+        flow = graph("Sub", observations, graph.constant(self._centre)) if self._centre.any() else observations
         if len(self._angles):
             angles = graph("Gather", flow, graph.integers(self._angles), axis=1)
             phase = graph("Mul", angles, graph.constant(self._frequency))

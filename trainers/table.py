@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from shield.arrays import Array
 from shield.sim.region import Region
-from shield.trainers.critic import scores
+from shield.trainers.critic import PASSING_BONUS, scores
 from shield.trainers.graph_builder import GraphBuilder
 
 
@@ -61,4 +61,4 @@ class Table:
             weighted = g("Mul", g("Gather", g.constant(table), nodes), weights)
             return g("ReduceSum", weighted, middle, keepdims=0)
 
-        return read(self._estimates[..., 0]), read(scores(self._estimates))
+        return read(self._estimates[..., 0]), read(scores(self._estimates) / PASSING_BONUS)

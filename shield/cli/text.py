@@ -23,13 +23,13 @@ def printable(text: str) -> str:
 def describe_claim(manifest: Manifest) -> str:
     claim, barrier = manifest.claim, manifest.barrier
     if claim is None:
-        return _rows(("Claim", "None. This file admits no start: from there, damage cannot be ruled out."))
+        return rows(("Claim", "None. This file admits no start: from there, damage cannot be ruled out."))
     duration = "" if manifest.dt is None else f" ({claim.horizon * manifest.dt:,.6g} s)"
     measured = f"{claim.failures} of {claim.episodes:,} fresh episodes failed, in {claim.steps:,} steps"
     for count, ending in ((claim.timeouts, "were cut short by the environment"), (claim.safe_endings, "ended safely")):
         measured += f"; {count:,} {ending}" if count else ""
     action = manifest.emergency_action
-    return _rows(
+    return rows(
         *([] if barrier is None else [("Barrier", describe_barrier(barrier))]),
         ("Claim", f"At most {_share(claim.failure_rate)} episodes of {claim.horizon:,} steps{duration} "
          f"fails, with {100 * claim.confidence:.6g}% confidence."),
@@ -61,7 +61,7 @@ def describe_manifest(manifest: Manifest) -> str:
         constraints.append(_damage(manifest.barrier.damage_rule, config.get("damage")))
     elif system.get("env") and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
-    plant = _rows(
+    plant = rows(
         ("Plant", str(system.get("env") or system.get("builtin") or system.get("step"))),
         ("Time step", "not stated" if manifest.dt is None else f"{manifest.dt:g} s"),
         ("Observations", f"{seen.describe()}: {'; '.join(region)}"),
@@ -104,7 +104,7 @@ def describe_evaluation(result: "Evaluation") -> str:
     steps, claimed = (result.shielded.steps, f"at most {_percent(result.claimed_failure_rate)} of episodes fail")
     if result.barrier_broken:
         claimed = "no episode goes over its damage budget. The plant is not as the barrier assumes."
-    footer = _rows(
+    footer = rows(
         ("Reasons", ", ".join(f"{name} {_percent(n / steps)}" for name, n in result.shielded.reasons.items())),
         (
             "Starts",
@@ -167,9 +167,9 @@ def _limits(name: str, low: float | None, high: float | None) -> str:
     )
 
 
-def _rows(*rows: tuple[str, str]) -> str:
+def rows(*pairs: tuple[str, str]) -> str:
     indent = " " * _LABEL_WIDTH
     return "\n".join(
         textwrap.fill(text or "none", 100, initial_indent=label.ljust(_LABEL_WIDTH), subsequent_indent=indent)
-        for label, text in rows
+        for label, text in pairs
     )

@@ -102,7 +102,7 @@ def evaluate(
     for batch, count in enumerate(batch_sizes(plant, episodes)):
         for tally, in_loop in ((shielded, guard), (unshielded, None)):
             rng = stream(seed, Purpose.EVALUATE, batch + 1)
-            roll_out(plant, *_begin(controller, plant, guard, count, rng), in_loop, horizon, tally)
+            roll_out(plant, *begin_episodes(controller, plant, guard, count, rng), in_loop, horizon, tally)
             progress((shielded.episodes + unshielded.episodes) / (2 * episodes))
     # The claim says nothing of failures past its own horizon.
     covered = sum(step <= claim.horizon for step in shielded.failure_steps)
@@ -130,7 +130,7 @@ def kept_safe_by_fallback(guard: Shield, plant: Plant, episodes: int, horizon: i
     return 1 - tally.failures / episodes
 
 
-def _begin(name: str, plant: Plant, guard: Shield, count: int, rng: Rng) -> tuple[Episodes, Controller]:
+def begin_episodes(name: str, plant: Plant, guard: Shield, count: int, rng: Rng) -> tuple[Episodes, Controller]:
     if name == "hostile" or name in HOSTILE:
         return hostile_episodes(plant, guard, count, rng, (name,) if name in HOSTILE else tuple(HOSTILE))
     episodes = ordinary_episodes(plant, guard, count, rng)

@@ -1,0 +1,1 @@
+"""A shield as C: for firmware, and for the native backend."""
