@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 _FROM_EXTRAS = {
     *("emx_onnx_cgen", "filelock", "gymnasium", "jinja2", "loky", "numba", "onnx", "platformdirs", "ray", "ruamel"),
-    "torch",
+    *("charset_normalizer", "h5py", "matplotlib", "minari", "polars", "torch"),
 }
 
 

@@ -60,8 +60,19 @@ class BarrierClaim(Record):
     """A grid world's map, with one character for each state."""
 
 
+class Unmeasured(Record):
+    """What a shield from logs rests on. No closed loop was run, so it has no failure rate."""
+
+    steps: int
+    held_out_steps: int
+    """Those on which the threshold was set. A barrier alone has none."""
+    failures: int
+    passed_share: float
+    """Both are of the held-out steps or, with none, of all."""
+
+
 class MemoryColumn(Record):
-    name: Literal["budget", "hold"]
+    name: Literal["budget", "hold", "in_flight"]
     start: float
 
 
@@ -91,10 +102,16 @@ class Manifest(Record):
     override: Override = Field(default_factory=Override)
     emergency_action: int | list[int] | list[float]
     claim: Claim | None
-    """None while a candidate is being measured, and in a file that admits no start."""
+    """None while a candidate is being measured, in a file that admits no start, and in one from logs alone."""
     admits_no_start: bool = False
+    unmeasured: Unmeasured | None = None
     barrier: BarrierClaim | None = None
     memory: list[MemoryColumn] = Field(default_factory=list)
+    disturbances: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    noise: dict[str, float] = Field(default_factory=dict)
+    overreach: list[tuple[float, float]] = Field(default_factory=list)
+    """How far a noisy reading may lie below and above the region, at sides that the plant itself cannot cross."""
+    delay: int = 0
     seed: int
     config: dict[str, Any]
 

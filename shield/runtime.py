@@ -64,11 +64,19 @@ class Shield:
                 self._backend = NativeBackend(self)
 
     @classmethod
-    def load(cls, name: str | os.PathLike[str], backend: str = "onnxruntime") -> "Shield":
+    def load(
+        cls, name: str | os.PathLike[str], backend: str = "onnxruntime", allow_unmeasured: bool = False
+    ) -> "Shield":
         """Open a shipped shield by name, or a file by path. The backend `native` runs it as compiled C."""
         path = locate(name, "shield.policies", ".onnx")
         guard = cls(read_limited(path, MAX_MODEL_BYTES), str(name), backend)
-        if guard.manifest.claim is None and not guard.manifest.admits_no_start:
+        if guard.manifest.unmeasured is not None:
+            if not allow_unmeasured:
+                raise ShieldError(
+                    f"{name} was learned from logs, and no closed loop has measured it. To use it all the same, pass "
+                    "allow_unmeasured=True (--allow-unmeasured). To measure it: shield export RUN --config SIMULATOR"
+                )
+        elif guard.manifest.claim is None and not guard.manifest.admits_no_start:
             raise ShieldError(f"{name} carries no measured claim. Make it with `shield export`.")
         return guard
 
@@ -117,7 +125,7 @@ class Shield:
         rows, proposed = self._rows(observations), self._actions.read(actions)
         if proposed.shape != (len(rows), *self._action_row):
             proposed = self._action_rows(proposed, (len(rows),))
-        kept = None if memory is None else self._memory(memory, (len(rows),))
+        kept = self._memory(memory, (len(rows),))
         if len(rows) <= _CHUNK:
             results = self._run(rows, proposed, kept)
         else:
@@ -130,9 +138,11 @@ class Shield:
     def filter_every_action(self, observations: Observation, memory: ArrayLike | None = None) -> Decisions:
         """`filter_batch` for each observation with each action in turn: B × actions rows."""
         numbers, rows = self._listed_actions(), self._rows(observations)
-        kept = None if memory is None else self._memory(memory, (len(rows),)).repeat(len(numbers), 0)
+        kept = self._memory(memory, (len(rows),))
         actions = numbers[None].repeat(len(rows), 0).reshape(-1, *self._action_row)
-        return self.filter_batch(rows.repeat(len(numbers), 0), actions, kept)
+        return self.filter_batch(
+            rows.repeat(len(numbers), 0), actions, None if kept is None else kept.repeat(len(numbers), 0)
+        )
 
     def values(self, observations: Observation, memory: ArrayLike | None = None) -> Array:
         """The value of every action, [B, actions], for observations [B, n]."""
@@ -164,10 +174,18 @@ class Shield:
     def _write_checked(self, slot: Slot, observation: Observation, action: ArrayLike, memory: ArrayLike | None) -> None:
         slot.inputs["action"][0] = self.action_row(action)
         if memory is not None or self.manifest.memory:
-            slot.inputs["memory"][0] = 0 if memory is None else self._memory(memory, ())
+            kept = self._memory(memory, ())
+            slot.inputs["memory"][0] = 0 if kept is None else kept
         slot.inputs["observation"][:] = self.row(observation)
 
-    def _memory(self, memory: ArrayLike, batch: tuple[int, ...]) -> Array:
+    def _memory(self, memory: ArrayLike | None, batch: tuple[int, ...]) -> Array | None:
+        if memory is None:
+            if self.manifest.delay:
+                raise ShieldError(
+                    "This shield has a delay, so it needs the actions in flight: pass `memory`. Begin with "
+                    "initial_memory(), and then feed each decision's memory back. `wrap` does this for you."
+                )
+            return None
         if not self.manifest.memory:
             raise ShieldError("This shield keeps no memory. Leave `memory` out, or pass None.")
         array, names = as_floats(memory, np.float32, "memory"), [column.name for column in self.manifest.memory]

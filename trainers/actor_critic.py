@@ -62,10 +62,15 @@ class ActorCritic:
         return finite(mean + log_spread.exp() * noise_like(mean, rng)).numpy(force=True)
 
     @torch.inference_mode()
-    def estimate(self, observations: Array, actions: Array | None = None, noise: Array | None = None) -> Array:
-        """Value and outlook, [B, 1 + J, 2], of the fallback with any `noise` [B, m], and then of actions [B, J, m]."""
+    def estimate(
+        self, observations: Array, actions: Array | None = None, noise: Array | None = None, read: Array | None = None
+    ) -> Array:
+        """Value and outlook, [B, 1 + J, 2], of the fallback with any `noise` [B, m], and then of actions [B, J, m].
+
+        The fallback goes by what was `read`, if that is not the observations themselves.
+        """
         features = self.critic.features(observations)
-        judged = squash(self.policy(features)[0]).clamp(-1, 1)[:, None]
+        judged = squash(self.policy(features if read is None else self.critic.features(read))[0]).clamp(-1, 1)[:, None]
         if noise is not None:
             judged = (judged + self.critic.tensor(noise[:, None])).clamp(-1, 1)
         if actions is not None:

@@ -11,6 +11,7 @@ from shield.manifest import Claim
 from shield.runtime import Shield
 from shield.sim import binomial
 from shield.sim.config import ClaimConfig
+from shield.sim.delay import facing
 from shield.sim.hostile import HOSTILE
 from shield.sim.plant import Ending, Outcome, Plant
 from shield.sim.rollout import Tally, batch_sizes, roll_out
@@ -52,7 +53,7 @@ class Calibration:
             if admitted < self._target.min_admitted:
                 raise self._no_shield(rung, f"only {admitted:.2%} of the starts are admitted")
             try:
-                if not self._tune(guard, rung):
+                if not self.tune(guard, rung):
                     continue
                 attempt += 1
                 claim = self._confirm(guard, attempt, admitted)
@@ -89,9 +90,11 @@ class Calibration:
             )
 
     def starts_admitted(self, guard: Shield) -> float:
-        return share_of_starts_admitted(self._plant, guard, stream(self._seed, Purpose.DESCRIBE, 0))
+        return share_of_starts_admitted(
+            self._plant, facing(self._plant, guard), stream(self._seed, Purpose.DESCRIBE, 0)
+        )
 
-    def _tune(self, guard: Shield, rung: int) -> bool:
+    def tune(self, guard: Shield, rung: int) -> bool:
         def close_call(outcome: Outcome) -> bool:
             # A loop that only just holds against these controllers would not hold against others.
             near = self._margin.after(outcome) < self._target.clearance * guard.threshold
@@ -142,7 +145,7 @@ class Calibration:
             attempt=attempt,
             tuning_episodes=self._tuning_episodes,
             overridden_share=tally.overridden_share,
-            region_admitted=float(admits(self._plant, guard, region).mean()),
+            region_admitted=float(admits(self._plant, facing(self._plant, guard), region).mean()),
             starts_admitted=starts_admitted,
         )
 
@@ -156,15 +159,15 @@ class Calibration:
         too_close: Callable[[Outcome], bool] = lambda outcome: False,
     ) -> Tally | None:
         """None as soon as more than `allowed` episodes are lost. A barrier's budget is never to be passed."""
-        tally = Tally()
+        tally, faced = Tally(), facing(self._plant, guard)
 
         def give_up(outcome: Outcome) -> bool:
             return tally.lost > allowed or tally.over_budget > 0 or too_close(outcome)
 
         for batch, count in enumerate(sizes):
             rng = stream(self._seed, purpose, position, batch)
-            episodes, hostile = hostile_episodes(self._plant, guard, count, rng)
-            if not roll_out(self._plant, episodes, hostile, guard, self._target.horizon, tally, give_up):
+            episodes, hostile = hostile_episodes(self._plant, faced, count, rng)
+            if not roll_out(self._plant, episodes, hostile, faced, self._target.horizon, tally, give_up):
                 return None
         return tally
 

@@ -14,6 +14,7 @@ from shield.trainers.graph_builder import GraphBuilder
 if TYPE_CHECKING:
     from shield.trainers.actor_critic import ActorCritic
     from shield.trainers.barrier.finished import FinishedBarrier
+    from shield.trainers.logs.support import Support
 
 # A nearest action is aimed this far above the least value, so that it passes if it is proposed.
 _ROOM_FOR_ROUNDING = 1e-4
@@ -37,7 +38,12 @@ class Candidates(Protocol):
 
 class ListedCandidates:
     def __init__(
-        self, g: GraphBuilder, point: str, critic: Critic | None, barrier: "FinishedBarrier | None", manifest: Manifest
+        self,
+        g: GraphBuilder,
+        point: str,
+        critic: Critic | None,
+        barrier: "FinishedBarrier | Support | None",
+        manifest: Manifest,
     ) -> None:
         assert isinstance(manifest.actions, Choices)
         self._g, self._space = g, manifest.actions
@@ -52,6 +58,8 @@ class ListedCandidates:
             values = g("Where", allowed, values, g.constant(-np.inf))
             # The barrier's own order decides where there is no value, and where it allows nothing.
             barred = g("Sub", g.constant(-1), rank)
+            if barrier.claim is None:
+                barred = g("Sub", scores, g.constant(2))
             scores = g("Neg", rank) if critic is None else g("Where", allowed, scores, barred)
         self._values, self._scores, self._score_range = values, scores, 4 if critic else 2 * MAX_BUDGET
         self.proposed, self.valid, self._index = self._read_action()
@@ -86,13 +94,20 @@ class ListedCandidates:
 
 
 class ContinuousCandidates:
-    def __init__(self, g: GraphBuilder, point: str, networks: "ActorCritic") -> None:
+    def __init__(self, g: GraphBuilder, point: str, networks: "ActorCritic", support: "Support | None") -> None:
         self._g, self._space = g, networks.space
         centre, half = map(g.constant, self._space.scale())
         self.fallback = self._clipped(g("Add", g("Mul", networks.add_fallback(g, point), half), centre))
         # Only a finite number less itself is 0.
         self.valid, self.proposed = g("Add", g("Sub", "action", "action"), g.constant(1)), self._clipped("action")
-        both = g("Concat", self.fallback, self.proposed, axis=1)
+        self._end = self.proposed
+        if support is not None:
+            supported, cell = support.add_with_cell(g, point)
+            low, high = (g("Gather", g.constant(side), cell) for side in support.action_bounds)
+            self.fallback, self._end = (
+                g("Where", supported, g("Min", g("Max", each, low), high), each) for each in (self.fallback, self._end)
+            )
+        both = g("Concat", self.fallback, self._end, axis=1)
         ends = g("Div", g("Sub", g("Reshape", both, g.integers([-1, 2, *self._space.row])), centre), half)
         # At the fallback, halfway, and at the proposal. NaN spoils all three, but such a row is never judged.
         self._heights = networks.add_heights(g, point, g("MatMul", g.constant(np.linspace([1, 0], [0, 1], 3)), ends))
@@ -100,6 +115,11 @@ class ContinuousCandidates:
         self.best, own = (g("Gather", values, g.integers([end]), axis=1) for end in (0, 2))
         # The value was learned as what the fallback achieves, so a higher one has not been earned.
         self.value = g("Min", own, self.best)
+        if support is not None:
+            moved = g("ReduceL1", g("Sub", self._end, self.proposed), g.integers([1]))
+            allowed = g("And", supported, g("Equal", moved, g.constant(0)))
+            self.best = g("Where", supported, self.best, g.constant(-np.inf))
+            self.value = g("Where", allowed, self.value, g.constant(-np.inf))
 
     def nearest(self, least: str) -> str:
         """A share t of the way from the fallback, each surface is c + b t + a t² above the aim. The first root wins."""
@@ -114,7 +134,7 @@ class ContinuousCandidates:
         tiny = g.constant(1e-12)
         roots = g("Div", twice_c, g("Where", g("Greater", divisor, tiny), divisor, tiny))
         share = g("Clip", g("ReduceMin", roots, g.integers([1])), g.constant(0), g.constant(1))
-        return self._clipped(g("Add", self.fallback, g("Mul", share, g("Sub", self.proposed, self.fallback))))
+        return self._clipped(g("Add", self.fallback, g("Mul", share, g("Sub", self._end, self.fallback))))
 
     def _clipped(self, action: str) -> str:
         g = self._g

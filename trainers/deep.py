@@ -11,7 +11,8 @@ from shield.errors import ShieldError
 from shield.sim.config import LearnerConfig
 from shield.sim.plant import Plant
 from shield.sim.seeds import Rng
-from shield.trainers.critic import Estimator
+from shield.trainers.adversary import Ahead, TrainingAdversary
+from shield.trainers.critic import CriticGuard, Estimator, Trimmed, fallback_estimates
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
 from shield.trainers.device import batch_factor, open_device
 from shield.trainers.episode_experience import EpisodeExperience
@@ -39,15 +40,22 @@ class DeepLearner:
         self._optimiser = Soap(self._network.layers)
         self._distance = FailureDistance(plant, margin, rng)
         self._focus = Focus()
+        self._adversary = TrainingAdversary(plant, margin, rng, self._network.device)
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         if index == 0:
             self._distance.fit_if_needed(rng)
+        self._adversary.begin_round(self._ahead(self._estimator()))
         network, experience, placeable = self._network, self._experience(rng), self._plant.system.placeable
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
         for done in range(LESSONS_PER_ROUND):
             gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config, _DECAY if placeable else 1)
-            observations, *rest, _ = experience.lesson(self._estimator(), gamma)
+            critic = self._estimator()
+            self._adversary.aim_at(self._ahead(critic))
+            observations, *rest, _ = experience.lesson(critic, gamma)
+            self._adversary.learn(
+                observations, CriticGuard(critic, self._plant, self._focus.threshold).fallback, rate, rng
+            )
             recent.append([network.features(observations), *map(network.tensor, rest)])
             costs = costs_for(self._focus) if placeable else Costs()
             for features, targets, weights in batches(recent, _STEPS_PER_LESSON, rng):
@@ -70,12 +78,16 @@ class DeepLearner:
         """Where an environment runs its own episodes, its steps take the time, and not the estimates."""
         return self._network.frozen() if self._plant.system.placeable else self._network
 
+    def _ahead(self, critic: Estimator) -> Ahead:
+        trimmed = Trimmed(critic, self._margin.allows)
+        return lambda reached: fallback_estimates(trimmed.estimate(reached), self._focus.threshold)[1]
+
     def _experience(self, rng: Rng) -> Experience:
-        plant, critic = self._plant, self._estimator()
+        plant, critic = self._adversary.plant, self._estimator()
         if not plant.system.placeable:
             return EpisodeExperience(plant, self._margin, critic, rng)
         return PlacedExperience(plant, self._margin, critic, self._focus, batch_factor(self._network.device), rng)
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         layers = {f"layer_{i}": layer for i, layer in enumerate(self._network.layers)}
-        return layers | self._distance.tensors() | self._optimiser.tensors()
+        return layers | self._distance.tensors() | self._optimiser.tensors() | self._adversary.tensors()

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from shield.actions import Actions, ContinuousActions, DiscreteActions
+from shield.actions import ContinuousActions
 from shield.arrays import Array
-from shield.errors import ShieldError, suggest
 from shield.sim.hostile import Guard
 from shield.sim.plant import Episodes, Plant
 from shield.sim.rollout import Tally, roll_out
@@ -17,27 +16,6 @@ from shield.trainers.exploration import trial_actions
 _EPISODES = 256
 # With many actions to try, each gets fewer episodes.
 _EPISODES_IN_ALL = 2048
-
-
-def named_action(given: str | list[float] | dict[str, float], actions: Actions) -> Any:
-    """A discrete action from its name or else its number; any other from its parts, in order or by name."""
-    if isinstance(actions, DiscreteActions):
-        numbers = dict(zip(map(str, actions.numbers()), actions.numbers(), strict=True))
-        numbers |= dict(zip(actions.names, actions.numbers(), strict=True))
-        if not isinstance(given, str) or given not in numbers:
-            raise ShieldError(f"emergency_action: No such action '{given}'. {suggest(given, actions.names)}")
-        return int(numbers[given])
-    parts: Any = [given] if isinstance(given, str) else given
-    if isinstance(given, dict):
-        parts = [given[name] for name in actions.names] if set(given) == set(actions.names) else []
-    try:
-        action = actions.read(np.array(parts, dtype=float).reshape(1, *actions.row))
-    except ValueError:
-        raise ShieldError(f"emergency_action: Give a number for each of {', '.join(actions.names)}.") from None
-    within, exists = actions.admissible(action)
-    if not exists[0] or not np.allclose(within, action, rtol=1e-6, atol=0):
-        raise ShieldError(f"emergency_action: {given} is outside the plant's actions, {actions.describe()}.")
-    return within[0].tolist()
 
 
 def longest_surviving_action(plant: Plant, guard: Guard, horizon: int, seed: int) -> Any:

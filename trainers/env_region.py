@@ -19,7 +19,9 @@ def declared_box(plant: Plant) -> tuple[Array, Array]:
     if declared is None:
         return -unbounded, unbounded
     # None becomes NaN, which these two ignore.
-    low, high = np.array([declared.low, declared.high], dtype=float)
+    low, high = np.array(
+        [side + [None] * (len(unbounded) - plant.width) for side in (declared.low, declared.high)], float
+    )
     return np.fmax(low, -unbounded), np.fmin(high, unbounded)
 
 

@@ -32,7 +32,7 @@ def wander(episodes: Episodes, policy: Controller, steps: int, starts: Callable[
     observations, actions, outcomes = [], [], []
     for _ in range(steps):
         observations.append(episodes.observations.copy())
-        actions.append(policy(rows, episodes.observations.copy()))
+        actions.append(policy(rows, episodes.readings(rows)))
         outcomes.append(episodes.step(rows, actions[-1]))
         if (ended := np.flatnonzero(outcomes[-1].ending)).size:
             episodes.restart(ended, starts(len(ended)) if starts else None)
@@ -59,14 +59,16 @@ def every_action(plant: Plant, states: Array) -> tuple[Array, Array]:
     return states.repeat(len(actions), axis=0), np.concatenate([actions] * len(states))
 
 
-def try_actions(plant: Plant, starts: Array, actions: Array, rng: Rng) -> Outcome:
+def try_actions(plant: Plant, starts: Array, actions: Array, rng: Rng, disturbance: Array | None = None) -> Outcome:
     """One step of a placeable plant from each start."""
     parts = [
-        Episodes(plant, len(rows), rng, starts[rows]).step(np.arange(len(rows)), actions[rows])
+        Episodes(plant, len(rows), rng, starts[rows]).step(
+            np.arange(len(rows)), actions[rows], None if disturbance is None else np.tile(disturbance, (len(rows), 1))
+        )
         for rows in in_batches(plant, len(starts))
     ]
     return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def try_every_action(plant: Plant, states: Array, rng: Rng) -> Outcome:
-    return try_actions(plant, *every_action(plant, states), rng)
+def try_every_action(plant: Plant, states: Array, rng: Rng, disturbance: Array | None = None) -> Outcome:
+    return try_actions(plant, *every_action(plant, states), rng, disturbance)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,17 +14,28 @@ from shield.manifest import BarrierClaim, Override
 from shield.runtime import Shield
 from shield.sim.config import Config
 from shield.sim.config_file import change_config
+from shield.sim.delay import facing
+from shield.sim.evaluation import check_plant_fits
+from shield.sim.named_action import named_action
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.sim.starts import NothingAdmitted
 from shield.trainers.calibration import THRESHOLDS, Calibration
 from shield.trainers.critic import CriticGuard
-from shield.trainers.emergency import longest_surviving_action, named_action
+from shield.trainers.emergency import longest_surviving_action
 from shield.trainers.graph import draft_manifest, shield_file
+from shield.trainers.margin import ScaledMargin
 from shield.trainers.override import chosen_override, memory_columns
 from shield.trainers.run_folder import BARRIER, VALUE, RunFolder
-from shield.trainers.training import UNFINISHED_BARRIER, Trainee
+from shield.trainers.survey import survey_plant
+from shield.trainers.training import UNFINISHED_BARRIER, Trainee, open_plant
 
+if TYPE_CHECKING:
+    from shield.trainers.logs.support import Support
+    from shield.trainers.logs.system import LogSystem
+
+_NOISE_SPREADS = 6
+_ON_A_BORDER = 5e-4
 _SETTABLE = ("claim", "override", "emergency_action", "barrier.allow_empty")
 
 
@@ -35,17 +46,42 @@ def export(
     overwrite: bool = False,
     code: Path | None = None,
     report: Callable[[str], None] = lambda line: None,
+    simulator: tuple[Config, Path] | None = None,
 ) -> Shield:
-    """Calibrate, check and write. `code` is the folder of the plant's files, if they have moved."""
+    """Calibrate, check and write.
+
+    `code` is the folder of the plant's files, if they have moved. `simulator` is for a run from logs.
+    """
     check_destination(out, overwrite, "shield.onnx")
     trainee = open_run(run_path, code, report)
     trainee.run.config.check_exportable()
     for setting in settings:
         if not setting.strip().startswith(_SETTABLE):
             raise ShieldError(f"--set {setting}: only {', '.join(_SETTABLE)} can change after training.")
-    data = _calibrated_file(trainee, change_config(trainee.run.config, settings), report)
+    config = change_config(trainee.run.config, settings)
+    if simulator is not None:
+        config = _take_simulator(trainee, config, *simulator)
+    data = _calibrated_file(trainee, config, report)
     write_files({out: data}, overwrite)
-    return Shield.load(out)
+    return Shield.load(out, allow_unmeasured=True)
+
+
+def _take_simulator(trainee: Trainee, config: Config, given: Config, folder: Path) -> Config:
+    """From here on, the trainee's plant is the simulated one. What was learned, and the claim asked for, stay."""
+    if trainee.logs is None:
+        raise ShieldError("--config gives a simulator to a run from logs. This run has its own.")
+    if given.system.delay or (given.damage is None) != (config.damage is None):
+        raise ShieldError(
+            "--config: the simulator can have no delay, and needs `damage` just if the logs' config has it."
+        )
+    own = "claim", "override", "learner", "barrier", "emergency_action"
+    config = given.model_copy(update={key: getattr(config, key) for key in own})
+    plant, logged = Plant(config, folder), trainee.plant
+    check_plant_fits(draft_manifest(logged, 0), plant)
+    survey = survey_plant(plant, stream(trainee.run.seed, Purpose.SURVEY))
+    trainee.margin = ScaledMargin(plant.within(survey.observations), survey)
+    trainee.plant, trainee.logs = plant.within(logged.region.observations), None
+    return config
 
 
 def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], None]) -> bytes:
@@ -55,20 +91,21 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
     settled = {
         "override": chosen_override(config, plant.actions),
         "barrier": barrier.claim if barrier else None,
-        "memory": memory_columns(config),
+        "memory": memory_columns(config, plant),
+        "overreach": _overreach(trainee),
         "seed": seed,
         "config": config.model_dump(mode="json"),
     }
     if given is not None:
-        settled["emergency_action"] = named_action(given, plant.actions)
+        settled["emergency_action"] = named_action(given, plant.actions, "emergency_action")
     draft = draft_manifest(plant, THRESHOLDS[0] if critic else 0.0).model_copy(update=settled)
 
     def build(**changes: object) -> bytes:
         return shield_file(critic, barrier, draft.model_copy(update=changes))
 
     calibration = Calibration(plant, trainee.margin, config.claim, seed, report)
-    plant.system.steps_by_table = trainee.run.barrier == "table" and plant.system.table is not None
-    if barrier is not None:
+    plant.undelayed.steps_by_table = trainee.run.barrier == "table" and plant.system.table is not None
+    if barrier is not None and barrier.claim is not None:
         alone = Shield(
             shield_file(
                 None,
@@ -80,16 +117,20 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
         )
         if calibration.starts_admitted(alone) < config.claim.min_admitted:
             if not config.barrier.allow_empty:
-                raise ShieldError(_why_empty(barrier.claim, not trainee.barrier_unfinished()))
+                raise ShieldError(
+                    _why_empty(barrier.claim, not trainee.barrier_unfinished() and trainee.run.barrier != "logs")
+                )
             return build(admits_no_start=True)
 
     # Chosen first, so that the graph that is measured is the graph that is written.
-    if given is None:
+    if given is None and (critic is not None or trainee.logs is None):
         # If nothing is admitted, calibration explains that better.
         with suppress(NothingAdmitted):
-            chosen = longest_surviving_action(plant, Shield(build()), config.claim.horizon, seed)
+            chosen = longest_surviving_action(plant, facing(plant, Shield(build())), config.claim.horizon, seed)
             draft = draft.model_copy(update={"emergency_action": chosen})
-    if critic is None:
+    if trainee.logs is not None:
+        data = _unmeasured_file(trainee, trainee.logs, config, build, report)
+    elif critic is None:
         data = build(claim=calibration.measure_barrier(Shield(build())))
     else:
         threshold, claim = calibration.run(lambda value: Shield(build(threshold=value)))
@@ -98,6 +139,32 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
         calibration.check_table(Shield(data))
     _check_agreement(Shield(data), critic, trainee)
     return data
+
+
+def _unmeasured_file(
+    trainee: Trainee, logs: "LogSystem", config: Config, build: Callable[..., bytes], report: Callable[[str], None]
+) -> bytes:
+    from shield.trainers.logs.threshold import evidence, set_on_held_out
+
+    if trainee.learner is None:
+        guard, steps = Shield(build()), logs.steps
+        passes = ~guard.filter_batch(
+            steps.observation, steps.action, guard.initial_memory(len(steps.action))
+        ).overridden
+        return build(unmeasured=evidence(logs, passes.mean(), held_out=False))
+    threshold, unmeasured = set_on_held_out(
+        logs, trainee.margin, config.claim, lambda value: Shield(build(threshold=value)), trainee.run.seed, report
+    )
+    return build(threshold=threshold, unmeasured=unmeasured)
+
+
+def _overreach(trainee: Trainee) -> list[tuple[float, float]]:
+    """A plant that rests against an end stop is read as past it half the time, and must not be overridden for that."""
+    plant, survey = trainee.plant, trainee.run.survey
+    if not plant.noise.any() or not plant.system.placeable:
+        return []
+    reach = _NOISE_SPREADS * plant.noise * ~np.array([survey.low_walls, survey.high_walls])
+    return [(below, above) for below, above in reach.T[: plant.width].tolist()]
 
 
 def _why_empty(barrier: BarrierClaim, finished: bool) -> str:
@@ -122,7 +189,7 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
     folder = RunFolder(path)
     run = folder.read()
     code = code or folder.code_folder(run)
-    trainee = Trainee(run, Plant(run.config, code))
+    trainee = Trainee(run, open_plant(run.config, code))
     barrier, rounds = trainee.barrier_learner, run.config.learner.rounds
     if not all((path / name).exists() for name, learner in ((BARRIER, barrier), (VALUE, trainee.learner)) if learner):
         raise ShieldError(f"{path} has no checkpoint yet. Finish it with `shield train ... --resume`.")
@@ -141,16 +208,21 @@ def open_run(path: Path, code: Path | None = None, report: Callable[[str], None]
 
 
 def _check_agreement(guard: Shield, critic: Any, trainee: Trainee) -> None:
-    plant, rng = trainee.plant, stream(guard.manifest.seed, Purpose.DESCRIBE, 3)
-    points = plant.region.sample(10_000, rng).astype(np.float32).astype(float)
-    if isinstance(plant.actions, ContinuousActions):
-        actions = plant.actions.read(plant.actions.sample(len(points), rng))
-        exported = guard.filter_batch(points, actions).value
-        learned = critic.estimate(points, plant.actions.to_unit(actions)[:, None])[..., 0].min(axis=1)
+    plant, barrier, rng = trainee.plant, trainee.barrier, stream(guard.manifest.seed, Purpose.DESCRIBE, 3)
+    points, faced = plant.region.sample(10_000, rng).astype(np.float32).astype(float), facing(plant, guard)
+    allowed = np.ones((len(points), 1), dtype=bool) if barrier is None else barrier.allows(points)
+    if isinstance(space := plant.actions, ContinuousActions):
+        actions = space.read(space.sample(len(points), rng))
+        exported = faced.filter_batch(points, actions).value[:, None]
+        estimates = critic.estimate(points, space.to_unit(np.stack([actions, faced.fallback(points)], axis=1)))
+        # The logs' support may hold the fallback back from the learner's own.
+        learned = estimates[:, [1, 0 if barrier is None else 2], 0].min(axis=1, keepdims=True)
+        if barrier is not None:
+            allowed &= (cast("Support", barrier).clipped(points, actions) == actions).all(axis=1, keepdims=True)
     else:
-        exported = guard.values(points)
+        exported = faced.values(points)
         learned = CriticGuard(critic, plant, guard.threshold).values(points) if critic else np.zeros(())
-    if trainee.barrier is not None:
-        learned = np.where(trainee.barrier.allows(points), learned, -np.inf)
-    if not np.allclose(exported, learned, rtol=0, atol=1e-3):
+    wrong = ~np.isclose(exported, np.where(allowed, learned, -np.inf), rtol=0, atol=1e-3)
+    # Between two cells of the support, rounding decides.
+    if wrong.mean() > (_ON_A_BORDER if barrier is not None and barrier.claim is None else 0):
         raise ShieldError("The exported graph does not give the learner's values, so no file was written.")

@@ -1,7 +1,7 @@
 """The decision graph: the whole of a shield's logic, as one ONNX file. docs/file-format.md specifies it."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import onnx
@@ -11,13 +11,16 @@ from onnx import TensorProto, helper
 from shield import checksum
 from shield.actions import ContinuousActions
 from shield.decision import Reason
+from shield.in_flight import first_values, with_in_flight
 from shield.manifest import METADATA_KEY, Manifest
 from shield.sim.plant import Plant
 from shield.trainers.candidates import Candidates, ContinuousCandidates, ListedCandidates
 from shield.trainers.graph_builder import GraphBuilder
+from shield.trainers.override import in_flight_columns
 
 if TYPE_CHECKING:
     from shield.trainers.barrier.finished import FinishedBarrier
+    from shield.trainers.logs.support import Support
 
 _LEAST_FINITE = np.finfo(np.float32).min
 
@@ -26,7 +29,7 @@ def draft_manifest(plant: Plant, threshold: float) -> Manifest:
     """What follows from the plant alone. The emergency action is a stand-in."""
     space = plant.actions
     return Manifest(
-        observations=plant.region.observations,
+        observations=first_values(plant.region.observations, plant.width),
         actions=space,
         declared_bounds=plant.system.declared_bounds,
         altering_wrappers=plant.system.altering_wrappers,
@@ -34,12 +37,16 @@ def draft_manifest(plant: Plant, threshold: float) -> Manifest:
         threshold=threshold,
         emergency_action=space.low if isinstance(space, ContinuousActions) else space.numbers()[0].tolist(),
         claim=None,
+        memory=in_flight_columns(plant),
+        disturbances=plant.config.system.disturbances,
+        noise={name: spread for name, spread in zip(plant.system.names, plant.noise.tolist(), strict=True) if spread},
+        delay=plant.config.system.delay,
         seed=0,
         config={},
     )
 
 
-def shield_file(critic: Any, barrier: "FinishedBarrier | None", manifest: Manifest) -> bytes:
+def shield_file(critic: Any, barrier: "FinishedBarrier | Support | None", manifest: Manifest) -> bytes:
     """`critic` is what the plant's learner hands to export, or None for a barrier alone."""
     graph = GraphBuilder()
     _add_decision(graph, critic, barrier, manifest)
@@ -55,9 +62,10 @@ def shield_file(critic: Any, barrier: "FinishedBarrier | None", manifest: Manife
         tensor("reason", TensorProto.INT32, ["B"]),
     ]
     if manifest.memory:
-        # An input that has an initializer may be left out. Its one row then serves the whole batch.
-        graph.constant(np.zeros((1, len(manifest.memory))), name="memory")
-        inputs.append(tensor("memory", TensorProto.FLOAT, [None, len(manifest.memory)]))
+        if not manifest.delay:
+            # An input that has an initializer may be left out. Its one row then serves the whole batch.
+            graph.constant(np.zeros((1, len(manifest.memory))), name="memory")
+        inputs.append(tensor("memory", TensorProto.FLOAT, ["B" if manifest.delay else None, len(manifest.memory)]))
         outputs.append(tensor("next_memory", TensorProto.FLOAT, ["B", len(manifest.memory)]))
     model = graph.model(inputs, outputs)
     helper.set_model_props(model, {METADATA_KEY: manifest.model_dump_json()})
@@ -75,15 +83,21 @@ class _Check(NamedTuple):
     """The reason and the action are those of the first check that fails."""
 
 
-def _add_decision(g: GraphBuilder, critic: Any, barrier: "FinishedBarrier | None", manifest: Manifest) -> None:
+def _add_decision(
+    g: GraphBuilder, critic: Any, barrier: "FinishedBarrier | Support | None", manifest: Manifest
+) -> None:
     """One comparison makes all the checks, and tables give the outputs. A chain of Where takes twice as long."""
-    low, high = manifest.observations.domain()
+    low, high = with_in_flight(manifest.observations, manifest.actions, manifest.delay).domain()
+    in_flight = g.memory_column(manifest, "in_flight")
+    state = "observation" if in_flight is None else g("Concat", "observation", in_flight, axis=1)
     continuous, numbered = isinstance(manifest.actions, ContinuousActions), manifest.observations.kind == "discrete"
-    point = g("Min", g("Max", "observation", g.constant(low)), g.constant(high))
+    point = g("Min", g("Max", state, g.constant(low)), g.constant(high))
     if numbered:
         point = g("Floor", point)
     actions: Candidates = (
-        ContinuousCandidates(g, point, critic) if continuous else ListedCandidates(g, point, critic, barrier, manifest)
+        ContinuousCandidates(g, point, critic, cast("Support | None", barrier))
+        if continuous
+        else ListedCandidates(g, point, critic, barrier, manifest)
     )
     column = g("Shape", actions.value)
     row = np.reshape(manifest.emergency_action, (1, -1))
@@ -91,15 +105,16 @@ def _add_decision(g: GraphBuilder, critic: Any, barrier: "FinishedBarrier | None
     least = _least_value(g, actions.best, manifest)
     replacement = actions.fallback if manifest.override.mode == "switch" else actions.nearest(least)
 
-    negated, finite = g("Neg", "observation"), np.full(len(low), _LEAST_FINITE)
+    negated, finite = g("Neg", state), np.full(len(low), _LEAST_FINITE)
+    below, above = np.reshape(manifest.overreach + [(0, 0)] * (len(low) - len(manifest.overreach)), (-1, 2)).T
     # A state that does not exist has no nearest neighbour to speak for it.
     outside = Reason.OUT_OF_DOMAIN, emergency if numbered else actions.fallback
     checks = [
-        _Check("observation", finite, Reason.INVALID_OBSERVATION, emergency),
+        _Check(state, finite, Reason.INVALID_OBSERVATION, emergency),
         _Check(negated, finite, Reason.INVALID_OBSERVATION, emergency),
         _Check(actions.valid, np.ones(manifest.actions.row), Reason.INVALID_ACTION, actions.fallback),
-        _Check("observation", low, *outside),
-        _Check(g("Add", point, negated), 0, *outside) if numbered else _Check(negated, -high, *outside),
+        _Check(state, low - below, *outside),
+        _Check(g("Add", point, negated), 0, *outside) if numbered else _Check(negated, -high - above, *outside),
         _Check(actions.best, 0, Reason.UNRECOVERABLE, actions.fallback),
     ]
     held = []
@@ -160,4 +175,9 @@ def _add_next_memory(g: GraphBuilder, passed: str, manifest: Manifest) -> None:
         running = g("And", g("Greater", hold, g.constant(0)), g("LessOrEqual", hold, steps))
         left = g("Relu", g("Sub", g("Where", running, hold, steps), g.constant(1)))
         columns.append(g("Where", passed, g.constant(0), left))
+    if (in_flight := g.memory_column(manifest, "in_flight")) is not None:
+        parts = math.prod(manifest.actions.row)
+        if manifest.delay > 1:
+            columns.append(g("Gather", in_flight, g.integers(np.arange(parts, parts * manifest.delay)), axis=1))
+        columns.append(g("Cast", g("Reshape", "safe_action", g.integers([-1, parts])), to=TensorProto.FLOAT))
     g("Concat", *columns, axis=1, output="next_memory")

@@ -46,11 +46,13 @@ class GraphBuilder:
         return self("HardSigmoid", source, alpha=_STEEP, beta=-below * _STEEP)
 
     def memory_column(self, manifest: Manifest, name: str) -> str | None:
-        """[B, 1], or [1, 1] if `memory` was left out. None if the file has no such column."""
-        names: list[str] = [column.name for column in manifest.memory]
-        if name not in names:
+        """All of that name, with one row if `memory` was left out. None if the file has no such column."""
+        places = [place for place, column in enumerate(manifest.memory) if column.name == name]
+        if not places:
             return None
-        return "memory" if len(names) == 1 else self("Gather", "memory", self.integers([names.index(name)]), axis=1)
+        return (
+            "memory" if len(places) == len(manifest.memory) else self("Gather", "memory", self.integers(places), axis=1)
+        )
 
     def grid_position(self, source: str, low: ArrayLike, spacing: ArrayLike, periods: Array) -> str:
         """In units of `spacing` from `low`, and wrapped along the axes whose period is not 0."""
@@ -66,11 +68,13 @@ class GraphBuilder:
         return self("Min", self("Max", index, self.integers(0)), self.integers(last))
 
     def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        # onnxruntime warns of a constant that nothing reads.
-        read = {name for node in self._nodes for name in node.input}
-        graph = helper.make_graph(
-            self._nodes, "shield", inputs, outputs, [c for c in self._constants if c.name in read]
-        )
+        # What no output depends on is left out.
+        read, nodes = {output.name for output in outputs}, list[onnx.NodeProto]()
+        for node in reversed(self._nodes):
+            if node.output[0] in read:
+                nodes.insert(0, node)
+                read.update(node.input)
+        graph = helper.make_graph(nodes, "shield", inputs, outputs, [c for c in self._constants if c.name in read])
         return helper.make_model(
             graph,
             producer_name="controller-shield",

@@ -4,6 +4,8 @@ from shield.actions import Actions, ContinuousActions
 from shield.errors import ShieldError
 from shield.manifest import MemoryColumn, Mode, Override
 from shield.sim.config import Config, OverrideConfig
+from shield.sim.delay import DelayedSystem
+from shield.sim.plant import Plant
 
 
 def chosen_override(config: Config, actions: Actions) -> Override:
@@ -17,7 +19,12 @@ def chosen_override(config: Config, actions: Actions) -> Override:
     return Override(mode=mode, max_fall=given.max_fall if mode == "smooth" else None, hold_steps=given.hold_steps)
 
 
-def memory_columns(config: Config) -> list[MemoryColumn]:
-    """The budget comes first, where `spend` looks for it."""
+def memory_columns(config: Config, plant: Plant) -> list[MemoryColumn]:
+    """The budget comes first, where `spend` looks for it, and the actions in flight last."""
     columns = [MemoryColumn(name="budget", start=config.barrier.budget)] if config.barrier.budget else []
-    return columns + [MemoryColumn(name="hold", start=0)] * bool(config.override.hold_steps)
+    return columns + [MemoryColumn(name="hold", start=0)] * bool(config.override.hold_steps) + in_flight_columns(plant)
+
+
+def in_flight_columns(plant: Plant) -> list[MemoryColumn]:
+    idle = plant.system.idle.tolist() if isinstance(plant.system, DelayedSystem) else []
+    return [MemoryColumn(name="in_flight", start=start) for start in idle]

@@ -5,7 +5,8 @@ noise. Where the plant can go back to a saved state, those begin at states worth
 are tried for one step from along the way.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,7 @@ class PathExperience:
         self._pools = None if plant.system.loose is None else StartPools(plant, kept, rng)
         self._episodes = Episodes(plant, count, rng, self._pools.draw("loop", count) if self._pools else None)
         self._hostile: Hostile | None = None
+        self._saved = np.empty(0)
 
     def gather(self, guard: Guard, gamma: float) -> tuple[Stint, Lesson]:
         """A new stint, with `guard` in the loop, and its lesson."""
@@ -82,7 +84,8 @@ class PathExperience:
             self._episodes.restart(rows[~self._looping], pools.mixture(int((~self._looping).sum())))
         self._restart(rows[self._looping & (rng.random(len(rows)) < _LOOP_RENEWAL)])
 
-        stint, saved = self._run(guard, self._hostile)
+        stint, self._saved = self._run(guard, self._hostile)
+        saved = self._saved
         lesson = self.lesson(stint, gamma)
         if pools is not None:
             values = self._networks.estimate(lesson.observations, lesson.actions)[..., 0]
@@ -92,6 +95,13 @@ class PathExperience:
             pools.add("edge", saved, WIDE.importance(values[:, :1], spread=self._recipe.focus) ** 3)
             pools.add("mistakes", saved, ((values[:, 1:] - targets).clip(0) * could_leak).max(axis=1) ** 2)
         return stint, lesson
+
+    @contextmanager
+    def paused(self) -> Iterator[Array]:
+        """Gives the last stint's saved states, and frees the environments for trials from them."""
+        last = self._episodes.save(self._rows)
+        yield self._saved
+        self._episodes = Episodes(self._plant, len(last), self._rng, last)
 
     def lesson(self, stint: Stint, gamma: float) -> Lesson:
         """Fresh targets, from the networks as they now are."""
@@ -114,7 +124,12 @@ class PathExperience:
         """As the networks' `estimate`, for observations [..., n], and with the recipe's noise on the fallback."""
         rows, spread = reached.reshape(-1, reached.shape[-1]), 2 * self._recipe.action_noise
         noise = self._rng.normal(0, spread, (len(rows), *self._networks.space.row)) if spread else None
-        return self._networks.estimate(rows, actions, noise).reshape(*reached.shape[:-1], -1, 2)
+        read = self._read(rows) if self._plant.noise.any() else None
+        return self._networks.estimate(rows, actions, noise, read).reshape(*reached.shape[:-1], -1, 2)
+
+    def _read(self, observations: Array) -> Array:
+        plant = self._plant
+        return plant.region.nearest(plant.read(observations, self._rng)) if plant.noise.any() else observations
 
     def _restart(self, rows: Array) -> None:
         ordinary = (self._rng.random(len(rows)) < 0.5) | (self._pools is None)
@@ -130,10 +145,11 @@ class PathExperience:
         for _ in range(self._steps):
             observations = episodes.observations.copy()
             saved.append(episodes.save(rows) if self._pools else observations)
-            draws = self._networks.explore(observations, rng)
+            readings = self._read(observations)
+            draws = self._networks.explore(readings, rng)
             actions = space.from_unit(as_action(draws))
-            proposed = hostile(loop, observations[loop])
-            decisions = guard.filter_batch(observations[loop], proposed)
+            proposed = hostile(loop, readings[loop])
+            decisions = guard.filter_batch(readings[loop], proposed)
             actions[loop] = np.where(unshielded[:, None], proposed, decisions.action)
             outcome = episodes.step(rows, actions)
             ended = outcome.ending != Ending.NONE
@@ -146,10 +162,9 @@ class PathExperience:
         starts = _flat(np.stack(saved[self._taught]))
         if tried > 1:
             probes = self._probes(as_action(draws[self._taught]), guard, observations[self._taught])
-            before, last = starts.repeat(_PROBES, axis=0), episodes.save(rows)
-            outcome = try_actions(self._plant, before, space.from_unit(_flat(_flat(probes))), rng)
-            # The probes may have used the same environments.
-            self._episodes = Episodes(self._plant, len(rows), rng, last)
+            with self.paused():
+                before = starts.repeat(_PROBES, axis=0)
+                outcome = try_actions(self._plant, before, space.from_unit(_flat(_flat(probes))), rng)
             results: Any = probes, *self._arrive(before[..., : len(self._plant.system.names)], outcome)
             records: list[Array] = [actions, reached, *arrivals]
             for record, result in zip(records, results, strict=True):

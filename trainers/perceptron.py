@@ -18,7 +18,15 @@ _CPU = torch.device("cpu")
 
 
 class Perceptron:
-    def __init__(self, plant: Plant, hidden: list[int], outputs: int, rng: Rng, device: torch.device = _CPU) -> None:
+    def __init__(
+        self,
+        plant: Plant,
+        hidden: list[int],
+        outputs: int,
+        rng: Rng,
+        device: torch.device = _CPU,
+        extra_inputs: int = 0,
+    ) -> None:
         self.device = device
         # One thread is as fast at this size, and repeats exactly however many cores there are.
         torch.set_num_threads(1)
@@ -33,7 +41,7 @@ class Perceptron:
         gain[self._angles] = 0
         self._gain = np.concatenate([gain, sine_gain, np.ones(len(self._angles))]).astype(np.float32)
 
-        sizes = [len(self._gain), *hidden, outputs]
+        sizes = [len(self._gain) + extra_inputs, *hidden, outputs]
         spreads = [3.0] + [1.0] * (len(hidden) - 1) + [0.1]
         # Each layer is one matrix, with the biases as its last row, which is the form the optimiser needs.
         self.layers = [

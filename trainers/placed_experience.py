@@ -93,6 +93,15 @@ class PlacedExperience:
             correction[rows] = far[:, 0] - best[rows, 0]
         return correction
 
+    def _fallback_at(self, critic: Estimator, states: Array) -> tuple[Array, Array]:
+        """The fallback chooses by what the sensors read, and gets what its choice is truly worth."""
+        plant, estimates = self._plant, critic.estimate(states)
+        if not plant.noise.any():
+            return fallback_estimates(estimates, self._focus.threshold)
+        read = critic.estimate(plant.region.nearest(plant.read(states, self._rng)))
+        choice = fallback_estimates(read, self._focus.threshold)[0]
+        return choice, estimates[np.arange(len(states)), choice]
+
     def _look_ahead(self, critic: Estimator, starts: Array, actions: Array, gamma: float, edge: float = 0) -> Array:
         """Targets [B, 2] for these actions, from the fallback's paths. Those are long while values are within ±edge."""
         focus, pace = self._focus, LEAST_STEPS / self._steps
@@ -105,7 +114,7 @@ class PlacedExperience:
             while len(rows):
                 outcome = episodes.step(rows, taken)
                 reached, arrival = self._margin.arrival(outcome)
-                choice, ahead = fallback_estimates(critic.estimate(reached), focus.threshold)
+                choice, ahead = self._fallback_at(critic, reached)
                 long = np.abs(ahead[:, 0]) < edge
                 goes_on = (outcome.ending == Ending.NONE) & (len(path) + 1 < self._steps * np.where(long, _FURTHER, 1))
                 path.append(PathStep(arrival, ahead, goes_on, np.where(long, 1.0, LAMBDA**pace)))

@@ -11,10 +11,13 @@ from shield.arrays import Array
 from shield.manifest import Override
 from shield.runtime import Shield
 from shield.sim.config import LearnerConfig
+from shield.sim.delay import facing
+from shield.sim.hostile import Guard
 from shield.sim.plant import Plant
 from shield.sim.region import Region
 from shield.sim.seeds import Rng
 from shield.trainers.actor_critic import ActorCritic, noise_like, squash
+from shield.trainers.adversary import TrainingAdversary
 from shield.trainers.backup import FLOOR, Arrival, lambda_targets
 from shield.trainers.critic import OUTLOOK_WEIGHT
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
@@ -48,19 +51,25 @@ class PolicyLearner:
         self._config = with_final_gamma(config, self._recipe, plant.system.dt)
         self._optimisers = {"critic": Soap(self._networks.critic.layers), "actor": Soap(self._networks.actor.layers)}
         self._log_entropy_weight = torch.tensor(math.log(1e-2), device=device)
+        self._adversary = TrainingAdversary(plant, margin, rng, device, self._plant)
         self._kept = {"visited": np.empty((0, len(plant.region.low)))}
 
     def train_round(self, index: int, rng: Rng) -> Iterator[float]:
         if index == 0:
             self._distance.fit_if_needed(rng)
         networks, steps = self._networks, self._path_steps(rng)
-        experience = PathExperience(self._plant, self._margin, networks, self._recipe, steps, self._kept, rng)
+        self._adversary.begin_round(lambda reached: networks.estimate(reached)[:, 0])
+        experience = PathExperience(self._adversary.plant, self._margin, networks, self._recipe, steps, self._kept, rng)
         replayed = self._recipe.replayed // steps
         stints: deque[Stint] = deque(maxlen=LESSONS_PER_ROUND * bool(replayed))
         recent: deque[list[torch.Tensor]] = deque(maxlen=_LESSONS_KEPT)
         for done in range(LESSONS_PER_ROUND):
             gamma, rate = schedule(index * LESSONS_PER_ROUND + done, self._config)
-            stint, fresh = experience.gather(self._guard(rng), gamma)
+            guard = self._guard(rng)
+            stint, fresh = experience.gather(guard, gamma)
+            if self._plant.disturbances:
+                with experience.paused() as starts:
+                    self._adversary.learn(starts, guard.fallback, rate, rng)
             again = [experience.lesson(stints[i], gamma) for i in rng.permutation(len(stints))[:replayed]]
             recent.append(self._as_tensors([fresh, *again, *self._doubts(fresh, rng)]))
             stints.append(stint)
@@ -98,11 +107,12 @@ class PolicyLearner:
     ) -> None:
         pass
 
-    def _guard(self, rng: Rng) -> Shield:
+    def _guard(self, rng: Rng) -> Guard:
         """The shield as it would now be exported. Either replacement may be asked for later, so both are met here."""
         draft = draft_manifest(self._plant, rng.uniform(*self._recipe.thresholds))
         override = Override(mode="switch" if rng.random() < 0.3 else "nearest")
-        return Shield(shield_file(self._networks, None, draft.model_copy(update={"override": override})))
+        data = shield_file(self._networks, None, draft.model_copy(update={"override": override}))
+        return facing(self._plant, Shield(data))
 
     def _doubts(self, like: Lesson, rng: Rng) -> list[Lesson]:
         if self._plant.system.placeable or not len(self.visited()):
@@ -117,7 +127,9 @@ class PolicyLearner:
         return [self._networks.critic.features(observations), *map(self._networks.critic.tensor, rest)]
 
     def _tensors(self) -> dict[str, torch.Tensor]:
-        tensors = {"log_entropy_weight": self._log_entropy_weight} | self._distance.tensors()
+        tensors = (
+            {"log_entropy_weight": self._log_entropy_weight} | self._distance.tensors() | self._adversary.tensors()
+        )
         for name, optimiser in self._optimisers.items():
             tensors |= {f"{name}_layer_{i}": layer for i, layer in enumerate(optimiser.matrices)}
             tensors |= {f"{name}_{key}": tensor for key, tensor in optimiser.tensors().items()}

@@ -18,11 +18,11 @@ from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.files import read_limited, write_atomically
 from shield.sim.config import Config, LearnerConfig
+from shield.sim.named_action import named_action
 from shield.sim.plant import Plant
 from shield.sim.seeds import Purpose, stream
 from shield.sim.user_code import written_path
 from shield.spaces import Record
-from shield.trainers.emergency import named_action
 from shield.trainers.override import chosen_override
 from shield.trainers.survey import Survey, survey_plant
 
@@ -38,7 +38,7 @@ class Run(Record):
     settings: list[str]
     seed: int
     learner: Literal["deep", "tabular", "sac", "reinforce"] | None
-    barrier: Literal["table", "model", "episodes"] | None = None
+    barrier: Literal["table", "model", "episodes", "logs"] | None = None
     survey: Survey
     code_folders: list[str]
     """Where the config's code is: from the run, for a project that moved whole; then in full."""
@@ -52,7 +52,7 @@ def plan_run(plant: Plant, code: Path, settings: Sequence[str], seed: int, barri
         raise ShieldError("learner.device: a table or a barrier has no network, and is learned on the CPU. Remove it.")
     chosen_override(config, plant.actions)
     if config.emergency_action is not None:
-        named_action(config.emergency_action, plant.actions)
+        named_action(config.emergency_action, plant.actions, "emergency_action")
     return Run(
         config=config,
         settings=list(settings),

@@ -31,6 +31,9 @@ class Survey(Record):
 
 def survey_plant(plant: Plant, rng: Rng) -> Survey:
     sensed = np.empty((0, 0))
+    if plant.disturbances:
+        # So that a plant that cannot be searched is refused now.
+        _ = plant.search
     if plant.region.discrete:
         states = plant.region.sample(_SAMPLES, rng)
     elif plant.system.has_resets:
@@ -52,10 +55,13 @@ def survey_plant(plant: Plant, rng: Rng) -> Survey:
     ):
         raise ShieldError("starts: no state in this box meets the constraints.")
 
-    if plant.config.damage is not None:
+    if plant.config.damage is not None and plant.config.system.logs is None:
         # So that a fault in the damage function shows now.
         Episodes(plant, 2, rng.spawn(1)[0]).step(np.arange(2), plant.choices.numbers()[:2])
-    if plant.system.placeable:
+    if plant.config.system.logs is not None:
+        # Logs cannot show that a side is never crossed.
+        low_walls = high_walls = np.ones(len(low), dtype=bool)
+    elif plant.system.placeable:
         _check_steps(plant, allowed[:_TRIALS], rng)
         low_walls, high_walls = _crossed_sides(plant, allowed[:_TRIALS], rng)
     else:

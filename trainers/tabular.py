@@ -6,6 +6,7 @@ its pair: the Q-learning update with step size 1/n, without the stale early targ
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -35,9 +36,11 @@ class TabularLearner:
     def __init__(self, plant: Plant, margin: ScaledMargin, config: LearnerConfig, rng: Rng) -> None:
         self._plant, self._margin, self._config = plant, margin, config
         self._grid = Grid(plant.region, _grid_shape(plant, config.grid))
+        self._disturbances = plant.search.every_combination() if plant.disturbances else np.empty((1, 0))
         # Hopeful at first, as the backup settles on the right answer only from above. See `critic`.
         self._estimates = np.full((self._grid.size, plant.choices.count, 2), CEILING)
-        # One row for each distinct transition: the pair, the fields of its Arrival, and where it led.
+        # One row for each distinct transition: its case, the fields of its Arrival, and where it led.
+        # A case is a pair under one of the disturbances.
         self._transitions = np.empty((0, 1 + len(Arrival._fields) + len(plant.region.low)))
         self._counts: Array = np.empty(0)
 
@@ -48,10 +51,11 @@ class TabularLearner:
             # A few tries show whether the plant is noisy.
             for tries in range(_TRIES_UNDER_NOISE):
                 if tries < 4 or self._noisy():
-                    outcome = try_every_action(self._plant, self._grid.nodes(), rng)
-                    self._remember(np.arange(len(outcome.ending)), outcome)
+                    for case, disturbance in enumerate(self._disturbances):
+                        outcome = try_every_action(self._plant, self._grid.nodes(), rng, disturbance)
+                        self._remember(np.arange(len(outcome.ending)) * len(self._disturbances) + case, outcome)
         gamma = annealed_gamma((index + 1) / self._config.rounds, self._config.final_gamma)
-        self._estimates = self._sweep(self._estimates, gamma, np.zeros(self._tries().shape, dtype=bool))
+        self._estimates = self._sweep(self._estimates, gamma, np.zeros(0, dtype=bool))
         yield 1.0
 
     def state(self) -> dict[str, Array]:
@@ -84,32 +88,33 @@ class TabularLearner:
     def _node_of(self, observations: Array) -> Array:
         return self._grid.locate(self._plant.region.nearest(observations))[0][:, 0]
 
-    def _remember(self, pairs: Array, outcome: Outcome) -> None:
+    def _remember(self, cases: Array, outcome: Outcome) -> None:
         reached, arrival = self._margin.arrival(outcome)
-        rows = np.concatenate([self._transitions, np.column_stack([pairs, *arrival, reached])])
+        rows = np.concatenate([self._transitions, np.column_stack([cases, *arrival, reached])])
         self._transitions, kind = np.unique(rows, axis=0, return_inverse=True)
-        self._counts = np.bincount(kind.ravel(), np.concatenate([self._counts, np.ones(len(pairs))]))
+        self._counts = np.bincount(kind.ravel(), np.concatenate([self._counts, np.ones(len(cases))]))
 
-    def _pairs(self) -> Array:
+    def _cases(self) -> Array:
         return self._transitions[:, 0].astype(np.int64)
 
     def _tries(self) -> Array:
-        return np.bincount(self._pairs(), self._counts, minlength=self._estimates.size // 2)
+        return np.bincount(self._cases(), self._counts, minlength=self._estimates.size // 2 * len(self._disturbances))
 
     def _noisy(self) -> bool:
-        return bool((np.diff(self._pairs()) == 0).any())
+        return bool((np.diff(self._cases()) == 0).any())
 
     def _unproven(self) -> Array:
         needed = _TRIES_UNDER_NOISE if self._noisy() else 1
-        return (self._tries() < needed).reshape(self._estimates.shape[:2])
+        return self._tries().reshape(*self._estimates.shape[:2], -1).min(axis=2) < needed
 
     def _sweep(self, estimates: Array, gamma: float, unsafe: Array) -> Array:
         """Back up every tried pair many times, with the `unsafe` pairs held at the floor."""
-        pairs, tries = self._pairs(), self._tries()
+        cases, tries = self._cases(), self._tries()
         margin, overshoot, final = np.ascontiguousarray(self._transitions[:, 1:4].T)
         arrival = Arrival(margin, overshoot, final > 0)
         nodes, weights = self._grid.locate(self._transitions[:, 4:])
-        shares, tried, held = self._counts / tries[pairs], tries > 0, np.flatnonzero(unsafe)
+        shares, held = self._counts / tries[cases], np.flatnonzero(unsafe)
+        tried = tries.reshape(-1, len(self._disturbances)).min(axis=1) > 0
         allowed = self._margin.allows(self._grid.nodes()) if self._margin.allows else None
         estimates = estimates.copy()
         by_pair = estimates.reshape(-1, 2)
@@ -118,14 +123,15 @@ class TabularLearner:
             best = fallback_estimates(trim(estimates, allowed), WIDE.threshold)[1]
             ahead = np.stack([np.einsum("tc,tc->t", head.take(nodes), weights) for head in best.T], axis=1)
             for head, targets in enumerate(one_step_targets(arrival, ahead, gamma).T):
-                np.copyto(by_pair[:, head], np.bincount(pairs, shares * targets, len(tries)), where=tried)
+                by_case = np.bincount(cases, shares * targets, len(tries)).reshape(len(tried), -1)
+                np.copyto(by_pair[:, head], reduce(np.minimum, by_case.T), where=tried)
             by_pair[held] = FLOOR
         return estimates
 
 
 def _grid_shape(plant: Plant, given: list[int] | None) -> list[int]:
     region, actions = plant.region, plant.choices.count
-    width = len(region.low)
+    width, cases = plant.width, plant.search.combinations if plant.disturbances else 1
     if region.discrete:
         shape = [region.observations.state_count()]
     elif not plant.system.placeable:
@@ -135,7 +141,9 @@ def _grid_shape(plant: Plant, given: list[int] | None) -> list[int]:
     if given is not None and (region.discrete or len(given) != width):
         expected = "none, for numbered states" if region.discrete else f"one for each of the {width} states"
         raise ShieldError(f"learner.grid: got {len(given)} counts of nodes; expected {expected}.")
-    if math.prod(shape) * actions * (1 if region.discrete else 2**width) > MAX_READS:
+    # Each action in flight is a node.
+    shape = shape + [int(span) + 1 for span in (region.high - region.low)[width:]]
+    if math.prod(shape) * actions * cases * (1 if region.discrete else 2 ** len(shape)) > MAX_READS:
         raise ShieldError(
             f"A table of {' × '.join(map(str, shape))} nodes and {actions} actions is past the limit. "
             "Give a coarser learner.grid, or use the deep learner."

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from shield.errors import ShieldError
+from shield.errors import ShieldError, from_extra
 from shield.runtime import Shield
 from shield.sim.config import Config
 from shield.sim.config_file import is_shipped, load_config
@@ -21,6 +21,8 @@ from shield.trainers.tabular import TabularLearner
 
 if TYPE_CHECKING:
     from shield.trainers.barrier.finished import FinishedBarrier
+    from shield.trainers.logs.support import Support
+    from shield.trainers.logs.system import LogSystem
     from shield.trainers.policy_learner import PolicyLearner
 
 Progress = Callable[[float], None]
@@ -38,7 +40,8 @@ class Trainee:
         self.plant = plant.within(run.survey.observations)
         self.margin = ScaledMargin(self.plant, run.survey)
         self.learner = self.barrier_learner = None
-        self.barrier: FinishedBarrier | None = None
+        self.barrier: FinishedBarrier | Support | None = None
+        self.logs = cast("LogSystem", plant.system) if run.config.system.logs else None
         if run.barrier is not None:
             # Imported late, because numba is slow to load.
             from shield.trainers.barrier.learner import BarrierLearner
@@ -52,6 +55,9 @@ class Trainee:
     def settle_barrier(self) -> None:
         if self.barrier_learner is not None:
             self.barrier = self.barrier_learner.result()
+        elif self.logs is not None:
+            self.barrier = self.logs.support
+        if self.barrier is not None and self.plant.actions.kind != "continuous":
             self.margin.allows = self.barrier.allows
 
     def settle_region(self) -> None:
@@ -113,7 +119,7 @@ def train(
         kept = [f"learner={earlier.config.learner.model_dump_json()}"] if is_shipped(config_name) else []
         settings = [*earlier.settings, *kept, *settings]
     config, code = load_config(config_name, settings)
-    plant = Plant(config, code)
+    plant = open_plant(config, code)
     if earlier is not None:
         _check_same(earlier, config, code, seed)
     # All checks come before the first write, so that a mistake leaves nothing behind.
@@ -125,6 +131,15 @@ def train(
     return trainee
 
 
+def open_plant(config: Config, code: Path) -> Plant:
+    if config.system.logs is None:
+        return Plant(config, code)
+    with from_extra("logs"):
+        from shield.trainers.logs.system import LogSystem
+
+        return LogSystem(config, code).plant
+
+
 def new_run(plant: Plant, code: Path, settings: Sequence[str], seed: int) -> Run:
     return plan_run(plant, code, settings, seed, _barrier_source(plant))
 
@@ -133,6 +148,10 @@ def _barrier_source(plant: Plant) -> str | None:
     if plant.config.damage is None:
         return None
     asked, system = plant.config.barrier.source, plant.system
+    if plant.config.system.logs is not None and asked == "auto":
+        return "logs"
+    if plant.config.system.logs is not None:
+        raise ShieldError("barrier.source: with logs, the source is the logs. Remove it.")
     if asked in ("auto", "table") and system.table is not None:
         return "table"
     if asked in ("auto", "model") and system.placeable:

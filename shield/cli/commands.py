@@ -55,12 +55,15 @@ def export(
     settings: Settings = None,
     overwrite: Overwrite = False,
     code: Annotated[Path | None, typer.Option(help="The folder of the plant's code, if it has moved.")] = None,
+    config: Annotated[str | None, typer.Option(help="For a run from logs: a simulator to calibrate on.")] = None,
 ) -> None:
     """Calibrate a threshold against hostile controllers, and write the shield file with its claim."""
     with plain_errors("train", "Interrupted. No file was written."):
         from shield.trainers import export as exporting
 
-        guard = exporting.export(run, out, settings or (), overwrite, code, lambda line: say(line, err=True))
+        guard = exporting.export(
+            run, out, settings or (), overwrite, code, lambda line: say(line, err=True), given_config(config)
+        )
     say(f"Wrote {out}\n\n{text.describe_claim(guard.manifest)}")
 
 
@@ -72,14 +75,15 @@ def evaluate(
     episodes: Annotated[int, typer.Option(min=1, max=10**8)] = 1000,
     horizon: Annotated[int | None, typer.Option(min=1, help="Steps in an episode. Default: the claim's.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    settings: Settings = None,
     as_json: Json = False,
 ) -> None:
     """Run a controller with and without the shield. Exits with 1 if that refutes the file's claim."""
     with plain_errors("sim"), progress("Evaluating") as show:
         from shield.sim import evaluation
 
-        guard = Shield.load(file)
-        plant = evaluation.plant_for(guard, given_config(config))
+        guard = Shield.load(file, allow_unmeasured=True)
+        plant = evaluation.plant_for(guard, given_config(config), settings or ())
         result = evaluation.evaluate(guard, plant, controller, episodes, horizon, seed, show)
     say(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else text.describe_evaluation(result))
     if result.claim_refuted:
@@ -125,7 +129,7 @@ def sweep(
 def inspect(file: File, as_json: Json = False) -> None:
     """Show what a shield file reads, answers and claims."""
     with plain_errors("sim"):
-        guard = Shield.load(file)
+        guard = Shield.load(file, allow_unmeasured=True)
     if as_json:
         say(guard.manifest.model_dump_json(indent=2, ensure_ascii=True))
     else:

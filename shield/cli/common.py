@@ -32,6 +32,7 @@ PlantConfig = Annotated[str | None, typer.Option(help="The plant's config. Neede
 Controller = Annotated[
     str, typer.Option(help="hostile, constant, random, sticky, lowest, steady, fallback, file.py:name or policy.onnx")
 ]
+AllowUnmeasured = Annotated[bool, typer.Option("--allow-unmeasured", help="Accept a file from logs alone.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key, such as claim.horizon=500.")
 ]

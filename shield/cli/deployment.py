@@ -8,6 +8,7 @@ import typer
 from shield.cli.common import (
     INTERRUPTED,
     REFUTED_OR_FAILED,
+    AllowUnmeasured,
     Controller,
     File,
     Json,
@@ -29,12 +30,15 @@ def compile_to_c(
     out: Annotated[Path, typer.Option(help="The folder for the C files.")],
     name: Annotated[str | None, typer.Option(help="The prefix of the files and functions. Default: FILE's.")] = None,
     overwrite: Overwrite = False,
+    allow_unmeasured: AllowUnmeasured = False,
 ) -> None:
     """Write a shield as a C99 header and source, with a self-test."""
     with plain_errors("native", "Interrupted. No file was written."):
         from shield.native.sources import c_files, c_name
 
-        files = c_files(Shield.load(file), c_name(Path(file).stem) if name is None else name)
+        files = c_files(
+            Shield.load(file, allow_unmeasured=allow_unmeasured), c_name(Path(file).stem) if name is None else name
+        )
         write_files({out / each: text.encode() for each, text in files.items()}, overwrite)
     say(f"Wrote {', '.join(files)} in {out}")
 
@@ -50,6 +54,7 @@ def run(
     own_process: Annotated[bool, typer.Option("--own-process", help="Run the controller in its own process.")] = False,
     backend: Annotated[str, typer.Option(help="onnxruntime or native")] = "onnxruntime",
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    allow_unmeasured: AllowUnmeasured = False,
 ) -> None:
     """Drive the simulated plant in real time, behind the shield. Exits with 1 if the plant fails."""
     with plain_errors("sim"):
@@ -58,7 +63,7 @@ def run(
         from shield.sim.live import LivePlant
         from shield.sim.plant import Ending
 
-        guard = Shield.load(file, backend)
+        guard = Shield.load(file, backend, allow_unmeasured)
         live = LivePlant(guard, given_config(config), controller, seed)
         options: dict[str, Any] = {"own_process": own_process, "record": record, "damaged": live.damaged}
         supervisor = Supervisor(guard, live.sense, live.control, live.act, rate, **options)
@@ -89,7 +94,7 @@ def replay(
         from shield.loop import replay as replaying
         from shield.loop.recording import Recording
 
-        guard = Shield.load(file)
+        guard = Shield.load(file, allow_unmeasured=True)
         result = replaying.replay(Recording.load(recording), guard, listed)
     say(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else describe_replay(result, guard.manifest))
     raise typer.Exit(REFUTED_OR_FAILED * bool(result.differences))

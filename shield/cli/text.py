@@ -22,6 +22,8 @@ def printable(text: str) -> str:
 
 def describe_claim(manifest: Manifest) -> str:
     claim, barrier = manifest.claim, manifest.barrier
+    if manifest.unmeasured is not None:
+        return rows(*unmeasured_rows(manifest))
     if claim is None:
         return rows(("Claim", "None. This file admits no start: from there, damage cannot be ruled out."))
     duration = "" if manifest.dt is None else f" ({claim.horizon * manifest.dt:,.6g} s)"
@@ -36,6 +38,7 @@ def describe_claim(manifest: Manifest) -> str:
         ("Measured", f"{measured}. Exact bound {claim.upper_bound:.3g}, at attempt {claim.attempt}."),
         ("Controllers", ", ".join(f"{name} ({count:,})" for name, count in claim.controllers.items())),
         ("Starts", claim.starts),
+        *conditions(manifest),
         ("Admitted", f"{claim.region_admitted:.1%} of the region; {claim.starts_admitted:.1%} of the plant's "
          "ordinary starts that meet the constraints"),
         ("Overridden", f"{claim.overridden_share:.1%} of those hostile steps"),
@@ -45,6 +48,31 @@ def describe_claim(manifest: Manifest) -> str:
         ("Not promised", "Anything about starts that are not admitted, longer episodes, other controllers, "
          "or a real plant that differs from the simulated one."),
     )  # fmt: skip
+
+
+def unmeasured_rows(manifest: Manifest) -> list[tuple[str, str]]:
+    logs = manifest.unmeasured
+    assert logs is not None
+    judged = f"the {logs.held_out_steps:,} held-out steps" if logs.held_out_steps else "them"
+    return [
+        ("Claim", "None. UNMEASURED: this was learned from logs, and no closed loop was run. "
+         "It loads only with allow_unmeasured=True."),
+        *([] if manifest.barrier is None else [("Barrier", describe_barrier(manifest.barrier))]),
+        ("Logs", f"{logs.steps:,} steps. Of {judged}, {logs.failures:,} failed, and {logs.passed_share:.1%} pass."),
+        ("Threshold", f"{manifest.threshold:g}"),
+    ]  # fmt: skip
+
+
+def conditions(manifest: Manifest) -> list[tuple[str, str]]:
+    """What the claim allows for."""
+    bounds = "; ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in manifest.disturbances.items())
+    noise = "; ".join(f"{_named('observation', name)} {spread:g}" for name, spread in manifest.noise.items())
+    found = [
+        ("Disturbances", bounds and f"the worst found within {bounds}"),
+        ("Sensor noise", noise and f"Gaussian, of standard deviation: {noise}"),
+        ("Delay", f"{manifest.delay} step{'s' * (manifest.delay > 1)}" * bool(manifest.delay)),
+    ]
+    return [pair for pair in found if pair[1]]
 
 
 def describe_manifest(manifest: Manifest) -> str:
@@ -62,7 +90,7 @@ def describe_manifest(manifest: Manifest) -> str:
     elif system.get("env") and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
     plant = rows(
-        ("Plant", str(system.get("env") or system.get("builtin") or system.get("step"))),
+        ("Plant", str(system.get("env") or system.get("builtin") or system.get("step") or "known from logs")),
         ("Time step", "not stated" if manifest.dt is None else f"{manifest.dt:g} s"),
         ("Observations", f"{seen.describe()}: {'; '.join(region)}"),
         ("Actions", _actions(manifest.actions)),
@@ -101,16 +129,17 @@ def describe_evaluation(result: "Evaluation") -> str:
         ("", "With the shield", "Without"),
         *zip(labels, column(result.shielded), column(result.unshielded), strict=True),
     ]
-    steps, claimed = (result.shielded.steps, f"at most {_percent(result.claimed_failure_rate)} of episodes fail")
+    steps, claimed = (result.shielded.steps, f"at most {_percent(result.claimed_failure_rate or 0)} of episodes fail")
     if result.barrier_broken:
         claimed = "no episode goes over its damage budget. The plant is not as the barrier assumes."
+    verdict = f"REFUTED: it says that {claimed}" if result.claim_refuted else f"Not refuted ({claimed})"
     footer = rows(
         ("Reasons", ", ".join(f"{name} {_percent(n / steps)}" for name, n in result.shielded.reasons.items())),
         (
             "Starts",
             f"{result.starts_admitted:.1%} of the plant's ordinary starts are admitted; only admitted starts were run",
         ),
-        ("Claim", f"REFUTED: it says that {claimed}" if result.claim_refuted else f"Not refuted ({claimed})"),
+        ("Claim", verdict if result.claimed_failure_rate else "None; this file is from logs"),
     )
     body = "\n".join(
         f"{label:<{_LABEL_WIDTH}}{first:<24}{second}"
@@ -155,6 +184,8 @@ def _percent(share: float) -> str:
 
 
 def _damage(rule: DamageRule | None, reference: object) -> str:
+    if rule is None and isinstance(reference, dict):
+        return f"damage is what the column {reference.get('column')} says"
     if rule is None:
         return f"damage is what {reference} says"
     reward = "" if rule.reward_at_most is None else f" with a reward of {rule.reward_at_most:g} or less"

@@ -13,9 +13,9 @@ _DOUBLE_INTEGRATOR_DT = 0.01
 _PENDULUM_DT = 0.05
 
 
-def cartpole(state: Array, action: Array) -> Array:
+def cartpole(state: Array, action: Array, gravity: float = 9.8, half_length: float = 0.5, push: float = 10.0) -> Array:
     """CartPole-v1's equations and constants, in SI units, by explicit Euler. Action 1 pushes right."""
-    gravity, pole_mass, total_mass, half_length, push = 9.8, 0.1, 1.1, 0.5, 10.0
+    pole_mass, total_mass = 0.1, 1.1
     _, velocity, angle, spin = state.T
     sin, cos = np.sin(angle), np.cos(angle)
     moment = pole_mass * half_length
@@ -30,11 +30,11 @@ def double_integrator(state: Array, action: Array) -> Array:
     return state + _DOUBLE_INTEGRATOR_DT * np.stack([state[:, 1], 2.0 * action - 1.0], axis=1)
 
 
-def pendulum(state: Array, action: Array) -> Array:
+def pendulum(state: Array, action: Array, gravity: float = 10.0, mass: float = 1.0) -> Array:
     """Pendulum-v1's equations and constants, on its observation: the angle's cosine and sine, and its rate."""
-    gravity, most_spin = 10.0, 8.0
+    most_spin = 8.0
     angle = np.arctan2(state[:, 1], state[:, 0])
-    spin_rate = 1.5 * gravity * np.sin(angle) + 3 * action[:, 0]
+    spin_rate = 1.5 * gravity * np.sin(angle) + 3 / mass * action[:, 0]
     spin = np.clip(state[:, 2] + _PENDULUM_DT * spin_rate, -most_spin, most_spin)
     angle = angle + _PENDULUM_DT * spin
     return np.stack([np.cos(angle), np.sin(angle), spin], axis=1)

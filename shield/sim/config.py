@@ -1,5 +1,6 @@
 """What a config may say. docs/config.md describes each key."""
 
+import glob
 import hashlib
 import json
 from contextlib import suppress
@@ -21,6 +22,8 @@ MAX_ACTIONS = 64
 MAX_COMBINATIONS = 256
 MAX_ACTION_PARTS = 32
 MAX_BUDGET = 100
+MAX_DISTURBANCES = 32
+MAX_DELAY = 16
 
 
 class KeyProblem(ValueError):
@@ -155,23 +158,64 @@ class Section(Record):
         return {key: value for key, value in given.items() if value is not None}
 
 
+class LogsConfig(Section):
+    """But for the first two, these name columns."""
+
+    files: Annotated[list[str], BeforeValidator(_listed), Field(max_length=1000)] = Field(default_factory=list)
+    minari: str | None = None
+    time: Name | None = None
+    episode: Name | None = None
+    action: Name = "action"
+    reward: Name | None = None
+    terminated: Name | None = None
+    numbered: StrictBool = False
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if bool(self.files) == bool(self.minari):
+            raise ValueError("Give exactly one of files and minari.")
+        if self.files and not (self.time or self.episode):
+            raise ValueError("Name a time column, an episode column or both, so that no step spans two episodes.")
+        return self
+
+    def paths(self, folder: Path) -> dict[str, Path]:
+        """Each file, by its name from the config's folder."""
+        found: dict[Path, str] = {}
+        for pattern in self.files:
+            exact = [pattern] if (folder / pattern).is_file() else []
+            if not (names := exact or sorted(glob.glob(pattern, root_dir=folder))):  # noqa: PTH207
+                raise ShieldError(f"system.logs.files: there is no file {folder / pattern}.")
+            found |= {(folder / name).resolve(): name for name in names}
+        return {name: path for path, name in found.items()}
+
+
 class SystemConfig(Section):
     step: Reference | None = None
     builtin: str | None = None
     env: str | None = None
+    logs: LogsConfig | None = None
     kwargs: Annotated[dict[str, Any], AfterValidator(_survives_storage)] = Field(default_factory=dict)
     dt: Annotated[Number, Field(gt=0)] | None = None
     state: dict[Name, Range] = Field(default_factory=dict, max_length=MAX_OBSERVATIONS)
     periodic: list[Name] = Field(default_factory=list)
     actions: ActionsGiven | None = None
+    disturbances: dict[Name, Interval] = Field(default_factory=dict, max_length=MAX_DISTURBANCES)
+    noise: dict[Name, Annotated[Number, Field(ge=0)]] = Field(default_factory=dict, max_length=MAX_OBSERVATIONS)
+    delay: Annotated[Count, Field(ge=0, le=MAX_DELAY)] = 0
+    idle_action: OneAction | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if sum(source is not None for source in (self.step, self.builtin, self.env)) != 1:
-            raise ValueError("Give exactly one of step, builtin and env.")
-        if self.kwargs and self.env is None:
-            raise KeyProblem("Only an env takes kwargs.", "kwargs")
-        needed = () if self.env is not None else ("state",) if self.builtin else ("dt", "state", "actions")
+        if sum(source is not None for source in (self.step, self.builtin, self.env, self.logs)) != 1:
+            raise ValueError("Give exactly one of step, builtin, env and logs.")
+        if self.disturbances and self.builtin is not None:
+            raise KeyProblem("A built-in plant takes none. Give a step function or an env.", "disturbances")
+        needed: tuple[str, ...] = (
+            () if self.env is not None else ("state",) if self.builtin else ("dt", "state", "actions")
+        )
+        if self.logs is not None:
+            needed = () if self.logs.minari else needed[self.logs.numbered and not self.logs.time :]
+            self._check_logs(self.logs)
         for key in needed:
             if not getattr(self, key):
                 raise KeyProblem("This key is missing.", key)
@@ -188,6 +232,13 @@ class SystemConfig(Section):
                 message = f"'{name}' needs its period as a range under state. {suggest(name, self.state)}"
                 raise KeyProblem(message, "periodic")
         return self
+
+    def _check_logs(self, logs: LogsConfig) -> None:
+        for key in ("kwargs", "disturbances", "noise", "delay", *["actions"] * bool(logs.minari)):
+            if getattr(self, key):
+                raise KeyProblem("The logs are the plant as it was, so this cannot be set. Remove it.", key)
+        if logs.numbered and (len(self.state) != 1 or any(side % 1 for side in next(iter(self.state.values())))):
+            raise KeyProblem("Numbered states are one column, with its first and last number.", "state")
 
     def _check_builtin(self, name: str) -> None:
         if name not in BUILTINS:
@@ -243,10 +294,19 @@ class DamageSection(DamageRule, Section):
     pass
 
 
+class LoggedDamage(Section):
+    column: Name
+
+    def __call__(self, observation: Any, action: Any, reward: Any, reached: Any, terminated: Any) -> Any:
+        return reward < 0
+
+
 def _damage(value: Any) -> Any:
     """Decided here, so that an error speaks of the form that was meant and not of both."""
     if isinstance(value, str):
         return _reference(value)
+    if isinstance(value, LoggedDamage) or (isinstance(value, dict) and "column" in value):
+        return LoggedDamage.model_validate(value)
     return DamageRule(**dict(DamageSection.model_validate(value)))
 
 
@@ -257,7 +317,7 @@ class Config(Section):
     simulator_margin: Reference | None = None
     no_contact: dict[Name, Names] = Field(default_factory=dict, max_length=100)
     safe_ending: Annotated[StrictBool | str, AfterValidator(_flag_or_reference)] = False
-    damage: Annotated[str | DamageRule, BeforeValidator(_damage)] | None = None
+    damage: Annotated[str | DamageRule | LoggedDamage, BeforeValidator(_damage)] | None = None
     starts: dict[Name, Interval] = Field(default_factory=dict)
     emergency_action: OneAction | None = None
     override: OverrideConfig = OverrideConfig()
@@ -277,19 +337,42 @@ class Config(Section):
         rest = {name: pair for name, pair in limits.items() if name != "margin"}
         return {**given, "constraints": rest, "margin": limits["margin"]}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _disturbances_at_the_top(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "disturbances" not in given or not isinstance(given.get("system"), dict):
+            return given
+        if given["system"].get("disturbances"):
+            raise KeyProblem("disturbances are given twice.", "disturbances")
+        rest = {key: value for key, value in given.items() if key != "disturbances"}
+        return rest | {"system": given["system"] | {"disturbances": given["disturbances"]}}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.damage is None and self.barrier != BarrierConfig():
             raise KeyProblem("A barrier is learned from `damage`, which is missing.", "barrier")
         if self.damage is not None and self.safe_ending:
             raise KeyProblem("`damage` already judges each ending. Remove this.", "safe_ending")
+        for key in ("noise", "delay"):
+            if self.damage is not None and getattr(self.system, key):
+                raise KeyProblem("A barrier needs exact and timely readings. Give constraints instead.", "system", key)
+        logs = self.system.logs
+        if isinstance(self.damage, LoggedDamage) and not (logs and logs.files):
+            raise KeyProblem("Only logs in files have columns.", "damage", "column")
+        if logs and self.starts:
+            raise KeyProblem("With logs, episodes start at logged states. Remove this.", "starts")
+        if logs and logs.files and isinstance(rule := self.damage, DamageRule):
+            for key, used in (("reward", rule.reward_at_most is not None), ("terminated", rule.terminated)):
+                if used and not getattr(logs, key):
+                    raise KeyProblem(f"This rule needs a column named under system.logs.{key}.", "damage")
         if self.system.env is None:
             for key in ("simulator_margin", "no_contact"):
                 if getattr(self, key):
                     raise KeyProblem("Only an env has a simulator to read. Give `margin`.", key)
+        if self.system.env is None and not (logs and (logs.minari or logs.terminated)):
             if not self.constraints and self.margin is None and self.damage is None:
                 raise KeyProblem("Give limits by name, or a margin function, or `damage`.", "constraints")
-            if isinstance(self.damage, DamageRule):
+            if isinstance(self.damage, DamageRule) and not logs:
                 raise KeyProblem("A step function has no rewards or terminations. Give file.py:name.", "damage")
             if self.safe_ending:
                 raise KeyProblem("Only an env has endings of its own.", "safe_ending")
@@ -300,7 +383,7 @@ class Config(Section):
                 if name in self.system.state:
                     self.check_within_region(section, name, pair, self.system.state[name])
                 # An env's values have other names too, which are known once it is made.
-                elif self.system.env is None:
+                elif self.system.env is None and self.system.state:
                     raise KeyProblem(f"No such state. {suggest(name, self.system.state)}", section, name)
         return self
 
@@ -318,7 +401,10 @@ class Config(Section):
 
     def has_value(self) -> bool:
         """With `damage` and no constraints, a shield is a barrier alone."""
-        return self.damage is None or bool(self.constraints or self.margin or self.simulator_margin or self.no_contact)
+        return self.damage is None or self.has_constraints()
+
+    def has_constraints(self) -> bool:
+        return bool(self.constraints or self.margin or self.simulator_margin or self.no_contact)
 
     def check_exportable(self) -> None:
         if self.learner.objective != "safety":
@@ -338,15 +424,20 @@ class Config(Section):
         files = {name: file_of(name, folder) for name in filter(is_reference, self.code())}
         if (model := self.model_file(folder)) is not None:
             files[self.system.kwargs["xml_file"]] = model
-        return files
+        return files | (self.system.logs.paths(folder) if self.system.logs else {})
 
     def code_digests(self, folder: Path) -> dict[str, str]:
-        return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in self.code_files(folder).items()}
+        return {name: _digest(file) for name, file in self.code_files(folder).items()}
 
     def model_file(self, folder: Path) -> Path | None:
         """The user's MuJoCo model, if `xml_file` is found from the config. Gymnasium would look elsewhere."""
         name = self.system.kwargs.get("xml_file")
         return (folder / name).resolve() if isinstance(name, str) and (folder / name).is_file() else None
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _home_of(key: object) -> str | None:

@@ -13,17 +13,22 @@ from shield.sim.system import System
 from shield.sim.user_code import call_batched, load_callable
 
 
+def column_of(name: str, names: list[str], section: str) -> int:
+    """By name, or else by index."""
+    columns = {str(index): index for index in range(len(names))} | {n: i for i, n in enumerate(names)}
+    if name not in columns:
+        hint = f"Indices run from 0 to {len(names) - 1}." if name.lstrip("-").isdecimal() else suggest(name, names)
+        raise ShieldError(f"{section}.{name}: No such observation. {hint}")
+    return columns[name]
+
+
 class Constraints:
-    def __init__(self, config: Config, system: System, folder: Path) -> None:
-        names = system.names
-        self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
-        columns = {str(index): index for index in range(len(names))} | {n: i for i, n in enumerate(names)}
+    def __init__(self, config: Config, system: System, width: int, folder: Path) -> None:
+        """They speak of the first `width` values of an observation."""
+        names, self._width = system.names[:width], width
+        self.low, self.high = np.full(len(system.names), -np.inf), np.full(len(system.names), np.inf)
         for name, (low, high) in config.constraints.items():
-            if name not in columns:
-                numbered = name.lstrip("-").isdecimal()
-                hint = f"Indices run from 0 to {len(names) - 1}." if numbered else suggest(name, names)
-                raise ShieldError(f"constraints.{name}: No such observation. {hint}")
-            column = columns[name]
+            column = column_of(name, names, "constraints")
             try:
                 config.check_within_region("constraints", name, (low, high), (system.low[column], system.high[column]))
             except KeyProblem as problem:
@@ -32,7 +37,10 @@ class Constraints:
             self.high[column] = min(self.high[column], np.inf if high is None else high)
         self.limited = np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))
         ranges = config.system.state
-        self._periods = {columns[name]: ranges[name][1] - ranges[name][0] for name in config.system.periodic}
+        self._periods = {
+            column_of(name, names, "system.periodic"): ranges[name][1] - ranges[name][0]
+            for name in config.system.periodic
+        }
         given = config.margin
         if given in BUILTIN_MARGINS and len(names) != len(reads := BUILTINS[given].state):
             raise ShieldError(f"margin: {given} reads {len(reads)} values ({', '.join(reads)}), and not {len(names)}.")
@@ -69,7 +77,7 @@ class Constraints:
 
     def _margin_of(self, observations: Array) -> Array:
         assert self._function is not None
-        margins = self._function(observations)
+        margins = self._function(observations[:, : self._width])
         # False would count as a margin of 0, which is safe.
         if getattr(margins, "dtype", None) == np.bool_:
             raise ShieldError(f"{self._who} returned booleans. Return a distance: negative where unsafe.")

@@ -1,7 +1,10 @@
 """One copy of a config's Gymnasium environment, which takes and gives flat rows."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,7 @@ import numpy as np
 
 from shield.arrays import Array
 from shield.env_spaces import read_parts
-from shield.errors import ShieldError, missing_extra
+from shield.errors import ShieldError, missing_extra, suggest
 from shield.sim.config import Config
 from shield.sim.system import Step
 from shield.sim.user_code import blame, is_reference, load_callable
@@ -39,6 +42,8 @@ class EnvCopy:
         self._margin = None if config.simulator_margin is None else load_callable(config.simulator_margin, folder)
         self._margin_name = f"The margin function {config.simulator_margin}"
         self._margin_count = 0
+        self._disturb = [self._way_to_disturb(name) for name in config.system.disturbances]
+        self._undisturbed = [(low + high) / 2 for low, high in config.system.disturbances.values()]
         self._senses = self._margin is not None or bool(config.no_contact)
 
     def reset(self, seed: int | None = None) -> Array:
@@ -54,7 +59,9 @@ class EnvCopy:
             "A margin must be positive where the plant is safe; check its sign, and the starts."
         )
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any, disturbance: Sequence[float] = ()) -> Result:
+        for disturb, size in zip(self._disturb, disturbance or self._undisturbed, strict=True):
+            disturb(size)
         given = int(action) if self._numbered else action.astype(self._space.dtype).reshape(self._space.shape)
         observation, reward, terminated, truncated, _ = self.env.step(given)
         if self.mujoco is not None:
@@ -74,6 +81,14 @@ class EnvCopy:
         else:
             # On a wrapper, this would silently do nothing.
             self.inner.state = state.copy()
+
+    def _way_to_disturb(self, name: str) -> Callable[[float], None]:
+        if self.mujoco is not None:
+            return self.mujoco.way_to_disturb(name)
+        numbers = [key for key, value in vars(self.inner).items() if type(value) in (int, float) and key[0] != "_"]
+        if not isinstance(getattr(self.inner, name, None), Real):
+            raise ShieldError(f"system.disturbances: The env has no number '{name}' to set. {suggest(name, numbers)}")
+        return partial(setattr, self.inner, name)
 
     def _row(self, observation: Any) -> Array:
         return concatenate_parts(observation, self._parts, np.float64) if self._parts else np.array(observation, float)

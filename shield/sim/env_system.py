@@ -96,7 +96,7 @@ class EnvSystem:
         listed = getattr(copy.inner, "P", None)
         if self.kind != "discrete" or not isinstance(listed, dict | list) or _may_alter_steps(copy.env):
             return None
-        if not isinstance(self.actions, DiscreteActions) or config.simulator_margin:
+        if not isinstance(self.actions, DiscreteActions) or config.simulator_margin or config.system.disturbances:
             return None
         numbers, rng = self.actions.numbers(), np.random.default_rng(0)
         states = range(int(self.low[0]), int(self.high[0]) + 1)
@@ -105,7 +105,7 @@ class EnvSystem:
         fleet, rows = self.fleet(2, rng), np.arange(2)
         before = fleet.reset(rows)
         for actions in rng.choice(numbers, (_TABLE_TRIALS // 2, 2)):
-            step = fleet.step(rows, actions)
+            step = fleet.step(rows, actions, np.empty((2, 0)))
             if not table.lists(table.pairs(before, actions), step):
                 return None
             before, over = step.observation, np.flatnonzero(step.terminated | step.truncated)
@@ -228,6 +228,7 @@ class _Envs:
                     self._copies[row].restore(starts[index])
             return np.array(firsts).reshape(len(rows), len(self._system.names)) if starts is None else starts
 
-    def step(self, rows: Array, actions: Array) -> Step:
+    def step(self, rows: Array, actions: Array, disturbances: Array) -> Step:
         with blame(self._system.who):
-            return stack([self._copies[row].step(a) for row, a in zip(rows.tolist(), actions, strict=True)])
+            given = zip(rows.tolist(), actions, disturbances.tolist(), strict=True)
+            return stack([self._copies[row].step(action, disturbance) for row, action, disturbance in given])

@@ -38,11 +38,12 @@ class Source(NamedTuple):
         return cls(config.model_dump_json(), folder, tuple(config.code_digests(folder).values()))
 
 
-def advance_on_all_cores(copy: EnvCopy, source: Source, states: Array, actions: Array, rng: Rng) -> list[Array]:
-    seeds = rng.integers(2**32, size=-(-len(states) // _CHUNK))
+def advance_on_all_cores(copy: EnvCopy, source: Source, given: tuple[Array, ...], rng: Rng) -> list[Array]:
+    """`given` are the states, the actions and the disturbances."""
+    seeds = rng.integers(2**32, size=-(-len(given[0]) // _CHUNK))
     cores = max(min(_cores(), len(seeds) // 2), 1)
     mine, *others = (
-        (states[a * _CHUNK : b * _CHUNK], actions[a * _CHUNK : b * _CHUNK], seeds[a:b])
+        (*(part[a * _CHUNK : b * _CHUNK] for part in given), seeds[a:b])
         for a, b in pairwise(np.linspace(0, len(seeds), cores + 1).astype(int))
     )
     try:
@@ -54,17 +55,17 @@ def advance_on_all_cores(copy: EnvCopy, source: Source, states: Array, actions: 
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
-def advance(copy: EnvCopy, states: Array, actions: Array, seeds: Array) -> tuple[Any, ...]:
+def advance(copy: EnvCopy, states: Array, actions: Array, disturbances: Array, seeds: Array) -> tuple[Any, ...]:
     """The states after one step from each of `states`, and then the parts of the `Step`."""
     reached, results, ended = np.empty_like(states), [], False
     with blame(copy.who):
-        for row, (state, action) in enumerate(zip(states, actions, strict=True)):
+        for row, (state, action, disturbance) in enumerate(zip(states, actions, disturbances.tolist(), strict=True)):
             if ended or row % STEPS_BETWEEN_RESETS == 0:
                 copy.reset()
             if row % _CHUNK == 0:
                 copy.seed(int(seeds[row // _CHUNK]))
             copy.restore(state)
-            results.append(result := copy.step(action))
+            results.append(result := copy.step(action, disturbance))
             reached[row], ended = copy.save(), result[2] or result[3]
         return reached, *stack(results)
 

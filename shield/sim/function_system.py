@@ -1,6 +1,7 @@
 """A system given as step(state[B, n], action[B] or [B, m]) -> next state[B, n]."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,11 +12,18 @@ from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.builtin import BUILTINS
 from shield.sim.config import Config
+from shield.sim.disturbances import Disturbances
 from shield.sim.independence import check_rows_are_independent
 from shield.sim.seeds import Rng
 from shield.sim.system import Step
 from shield.sim.user_code import call_batched, load_callable
 from shield.spaces import DeclaredBounds, Part
+
+
+def actions_of(given: list[str] | dict[str, tuple[float, float]]) -> Actions:
+    if isinstance(given, dict):
+        return ContinuousActions.within(list(given), *np.array(list(given.values())).T)
+    return DiscreteActions(names=given)
 
 
 class FunctionSystem:
@@ -32,23 +40,21 @@ class FunctionSystem:
 
     def __init__(self, config: Config, folder: Path) -> None:
         given = config.system
-        self._function: Callable[[Array, Array], Array]
+        self._function: Callable[..., Array]
         self.dt: float | None
         if given.builtin is not None:
             self._function, self.dt, _, actions = BUILTINS[given.builtin]
         else:
             assert given.step is not None and given.actions is not None
             self._function, self.dt, actions = load_callable(given.step, folder), given.dt, given.actions
+        self._function = partial(self._function, **given.kwargs)
+        self._disturbances = Disturbances(given.disturbances)
         self._who = f"The step function {given.step or given.builtin}"
         self.altering_wrappers: list[str] = []
         self.names = list(given.state)
         self.parts: list[Part] = []
         self.loose = np.ones(len(self.names), dtype=bool)
-        self.actions: Actions
-        if isinstance(actions, dict):
-            self.actions = ContinuousActions.within(list(actions), *np.array(list(actions.values())).T)
-        else:
-            self.actions = DiscreteActions(names=actions)
+        self.actions = actions_of(actions)
         self.low, self.high = np.array(list(given.state.values())).T
         self.start_box = np.array(list((given.state | config.starts).values())).T
         if given.step is not None:
@@ -57,8 +63,12 @@ class FunctionSystem:
     def fleet(self, count: int, rng: Rng) -> "_States":
         return _States(self, count, rng)
 
-    def next_states(self, states: Array, actions: Array) -> Array:
-        result = call_batched(self._function, self._who, states, actions)
+    def next_states(self, states: Array, actions: Array, disturbances: Array | None = None) -> Array:
+        """Disturbances that are not given are in the middle of their ranges."""
+        more = []
+        if self._disturbances:
+            more = [np.tile(self._disturbances.middle, (len(states), 1)) if disturbances is None else disturbances]
+        result = call_batched(self._function, self._who, states, actions, *more)
         if result.shape != states.shape:
             raise ShieldError(
                 f"{self._who} returned shape {result.shape} for states of shape {states.shape}. "
@@ -82,9 +92,9 @@ class _States:
         self._states[rows] = observations
         return observations
 
-    def step(self, rows: Array, actions: Array) -> Step:
+    def step(self, rows: Array, actions: Array, disturbances: Array) -> Step:
         exact = actions.astype(float) if actions.ndim > 1 else actions
-        states = self._system.next_states(self._states.take(rows, axis=0), exact)
+        states = self._system.next_states(self._states.take(rows, axis=0), exact, disturbances)
         self._states[rows] = states
         never = np.zeros(len(rows), dtype=bool)
         # With a reward of 1 for each step, the return is the number of steps survived.

@@ -64,6 +64,7 @@ class Hostile:
         # Any value may be driven, but those with limits get most of the attention.
         odds = np.ones(len(low))
         odds[plant.constraints.limited] += 2 * len(low) / max(len(plant.constraints.limited), 1)
+        odds[plant.width :] = 0
         self._column = rng.choice(len(low), count, p=odds / odds.sum())
         middle, half = ((low + high) / 2)[self._column], ((high - low) / 2)[self._column]
         self._lie = half * rng.choice([-1, 1], count) * rng.uniform(0.8, 2.0, count)

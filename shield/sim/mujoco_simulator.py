@@ -1,7 +1,8 @@
 """The simulator inside a Gymnasium MuJoCo environment."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import mujoco
@@ -64,6 +65,29 @@ class MujocoSimulator:
         """The distance within each pair of `no_contact`, which is negative where they overlap."""
         return [mujoco.mj_geomDistance(self._model, self._data, *pair, _FAR, None) for pair in self._pairs]
 
+    def way_to_disturb(self, name: str) -> Callable[[float], None]:
+        """push:BODY:AXIS is a force in newtons. mass:BODY and friction:GEOM are factors on the model's own."""
+        key, (kind, _, part) = f"system.disturbances.{name}", name.partition(":")
+        if kind == "push" and part[-2:] in (":x", ":y", ":z"):
+            force = self._data.xfrc_applied[self._find("body", part[:-2], key).id]
+            return partial(force.__setitem__, "xyz".index(part[-1]))
+        if kind == "mass":
+            body = self._find("body", part, key)
+            views = [body.mass, body.inertia]
+        elif kind == "friction":
+            views = [self._find("geom", part, key).friction[:1]]
+        else:
+            raise ShieldError(f"{key}: Expected push:BODY:x (or y, z), mass:BODY or friction:GEOM.")
+        own = [view.copy() for view in views]
+
+        def scale(factor: float) -> None:
+            if factor <= 0:
+                raise ShieldError(f"{key}: This is a factor on the model's own value, such as [0.8, 1.2].")
+            for view, values in zip(views, own, strict=True):
+                view[:] = factor * values
+
+        return scale
+
     @contextmanager
     def posed(self) -> Iterator[None]:
         """A reset within this draws the joints under `starts`, before any observation is taken."""
@@ -91,7 +115,7 @@ class MujocoSimulator:
         return int(joint.qposadr[0])
 
     def _find(self, kind: str, name: str, key: str) -> Any:
-        count = self._model.ngeom if kind == "geom" else self._model.njnt
+        count = {"geom": self._model.ngeom, "joint": self._model.njnt, "body": self._model.nbody}[kind]
         parts = {part.name: part for part in map(getattr(self._model, kind), range(count)) if part.name}
         if name not in parts:
             raise ShieldError(f"{key}: The model has no {kind} '{name}'. {suggest(name, parts)}")

@@ -2,16 +2,20 @@
 
 import copy
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from shield.actions import Choices
 from shield.arrays import Array
 from shield.damage import judge_steps
+from shield.errors import ShieldError
 from shield.sim.config import Config
-from shield.sim.constraints import Constraints
+from shield.sim.constraints import Constraints, column_of
+from shield.sim.delay import DelayedSystem
+from shield.sim.disturbances import Adversary, Disturbances, Search
 from shield.sim.function_system import FunctionSystem
 from shield.sim.region import Region
 from shield.sim.seeds import Rng
@@ -21,6 +25,7 @@ from shield.spaces import Observations
 
 # Stands for a side of the region that is not known yet.
 UNBOUNDED = 1e35
+_SEARCH_TRIALS = 64
 
 
 class Ending(IntEnum):
@@ -50,13 +55,24 @@ class Outcome(NamedTuple):
 
 
 class Plant:
-    def __init__(self, config: Config, folder: Path) -> None:
+    def __init__(self, config: Config, folder: Path, opened: System | None = None) -> None:
         """The region is what the config gives, and unbounded elsewhere; see `within`."""
         self.config = config
-        self.system = system = _open_system(config, folder)
-        self.actions = system.actions
-        self.constraints = Constraints(config, system, folder)
-        self.region = Region(
+        self.undelayed = opened or _open_system(config, folder)
+        delay = config.system.delay
+        self.system = system = cast(System, DelayedSystem(self.undelayed, config.system)) if delay else self.undelayed
+        self.actions, self.width = system.actions, len(self.undelayed.names)
+        """Of an observation, this many values are sensed. Any others are actions in flight."""
+        self.constraints = Constraints(config, system, self.width, folder)
+        self.noise = np.zeros(len(system.names))
+        for name, spread in config.system.noise.items():
+            self.noise[column_of(name, self.undelayed.names, "system.noise")] = spread
+        if self.noise.any() and system.kind == "discrete":
+            raise ShieldError("system.noise needs observations in a Box or a Dict, and not numbered states.")
+        self.disturbances = Disturbances(config.system.disturbances)
+        self.adversary: Adversary | None = None
+        """With none, disturbances are drawn at random."""
+        self.region = self._region(
             Observations(
                 kind=system.kind,
                 names=system.names,
@@ -83,8 +99,31 @@ class Plant:
     def within(self, observations: Observations) -> "Plant":
         """The same plant, with the region that was settled for training."""
         plant = copy.copy(self)
-        plant.region = Region(observations)
+        plant.region = self._region(observations)
         return plant
+
+    def against(self, adversary: Adversary) -> "Plant":
+        plant = copy.copy(self)
+        plant.adversary = adversary
+        return plant
+
+    @cached_property
+    def search(self) -> Search:
+        if self.system.loose is None:
+            raise ShieldError(
+                "system.disturbances: to find the worst, a step has to be taken back, and this environment's state "
+                "cannot be saved and restored. Give the plant as a step function."
+            )
+        rng = np.random.default_rng(0)
+        episodes = Episodes(self, _SEARCH_TRIALS, rng)
+        return Search(self.disturbances, episodes, self.actions.sample(_SEARCH_TRIALS, rng), rng)
+
+    def read(self, observations: Array, rng: Rng) -> Array:
+        """A copy, as the sensors would give it."""
+        return observations + (self.noise * rng.standard_normal(observations.shape) if self.noise.any() else 0)
+
+    def _region(self, observations: Observations) -> Region:
+        return Region(observations, len(observations.names) if self.actions.kind == "continuous" else self.width)
 
     def allowed_box(self) -> tuple[Array, Array]:
         """The part of the region within the limits by name. An angle's part may lie across its seam."""
@@ -116,10 +155,10 @@ class Plant:
                 self._judges[key],
                 who,
                 self.region.discrete,
-                before,
+                before[:, : self.width],
                 actions,
                 step.reward,
-                step.observation,
+                step.observation[:, : self.width],
                 step.terminated,
             )
 
@@ -128,7 +167,7 @@ class Episodes:
     """Episodes of a plant, side by side. `rows` are indices of episodes."""
 
     def __init__(self, plant: Plant, count: int, rng: Rng, starts: Array | None = None) -> None:
-        self._plant = plant
+        self._plant, self._rng, self.adversary = plant, rng, plant.adversary
         self._fleet: Any = plant.system.fleet(count, rng)
         self.observations = np.empty((count, len(plant.system.names)))
         self.restart(np.arange(count), starts)
@@ -145,13 +184,23 @@ class Episodes:
             return self.observations[rows]
         return np.concatenate([self.observations[rows], self._fleet.states[rows]], axis=1)
 
-    def step(self, rows: Array, actions: Array) -> Outcome:
-        outcome = self._plant.judge(self.observations.take(rows, axis=0), actions, self._fleet.step(rows, actions))
+    def readings(self, rows: Array) -> Array:
+        return self._plant.read(self.observations.take(rows, axis=0), self._rng)
+
+    def step(self, rows: Array, actions: Array, disturbances: Array | None = None) -> Outcome:
+        if disturbances is None and self.adversary is not None:
+            disturbances = self.adversary(self, rows, actions)
+        elif disturbances is None:
+            disturbances = self._plant.disturbances.sample(len(rows), self._rng)
+        step = self._fleet.step(rows, actions, disturbances)
+        outcome = self._plant.judge(self.observations.take(rows, axis=0), actions, step)
         self.observations[rows] = outcome.observation
         return outcome
 
 
 def _open_system(config: Config, folder: Path) -> System:
+    if config.system.logs is not None:
+        raise ShieldError("This plant is known only from logs, and this needs a simulator. Give one with --config.")
     if config.system.env is None:
         return FunctionSystem(config, folder)
     # Imported late, so that a step function needs no gymnasium.

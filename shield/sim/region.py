@@ -13,8 +13,10 @@ def wrap(values: Array, start: Array | float, period: Array | float) -> Array:
 
 
 class Region:
-    def __init__(self, observations: Observations) -> None:
+    def __init__(self, observations: Observations, whole_from: int | None = None) -> None:
+        """The columns from `whole_from` on are discrete actions in flight."""
         self.observations = observations
+        self._whole = np.arange(len(observations.names) if whole_from is None else whole_from, len(observations.names))
         self.discrete = observations.kind == "discrete"
         self.low, self.high = observations.bounds()
         self.periodic = np.flatnonzero(observations.periodic)
@@ -32,7 +34,14 @@ class Region:
         """The nearest points of the region, with angles wrapped. A NaN becomes the low bound."""
         return np.fmin(np.fmax(self.wrapped(points), self.low), self.high)
 
+    def rounded(self, points: Array) -> Array:
+        if len(self._whole):
+            points = points.copy()
+            points[:, self._whole] = points[:, self._whole].round()
+        return points
+
     def wrapped(self, points: Array) -> Array:
+        points = self.rounded(points)
         if not len(self.periodic):
             return points
         points, columns = points.copy(), self.periodic
@@ -43,7 +52,7 @@ class Region:
     def sample(self, count: int, rng: Rng) -> Array:
         if self.discrete:
             return rng.integers(int(self.low[0]), int(self.high[0]) + 1, (count, 1)).astype(float)
-        return rng.uniform(self.low, self.high, (count, len(self.low)))
+        return self.rounded(rng.uniform(self.low, self.high, (count, len(self.low))))
 
     def describe(self, point: Array) -> str:
         return ", ".join(f"{name}={x:.6g}" for name, x in zip(self.observations.names, point, strict=True))

@@ -34,8 +34,9 @@ class RestoredFleet:
                 self.states[row] = self._copy.save()
         return np.array(firsts)
 
-    def step(self, rows: Array, actions: Array) -> Step:
-        self.states[rows], *step = advance_on_all_cores(self._copy, self._source, self.states[rows], actions, self._rng)
+    def step(self, rows: Array, actions: Array, disturbances: Array) -> Step:
+        given = self.states[rows], actions, disturbances
+        self.states[rows], *step = advance_on_all_cores(self._copy, self._source, given, self._rng)
         return Step(*step)
 
 
@@ -80,7 +81,10 @@ def can_be_restored(copy: EnvCopy, twin: EnvCopy, actions: Actions, horizon: int
     try:
         with blame(copy.who):
             shuffled = rng.permutation(_TRIALS)[:, None]
-            if not all(same(advance(twin, states[one[0]][None], tried[one], one)[1:], one) for one in shuffled):
+            if not all(
+                same(advance(twin, states[one[0]][None], tried[one], np.empty((1, 0)), one)[1:], one)
+                for one in shuffled
+            ):
                 return False
             twin.reset()
             return len(calm) > 0 and same(stack([repeat(trial) for trial in repeats.tolist()]), repeats)

@@ -75,10 +75,11 @@ def roll_out(
     memory = guard.initial_memory(len(rows)) if guard else None
     tally.episodes += len(rows)
     for step in range(1, horizon + 1):
-        actions = plant.actions.read(controller(rows, episodes.observations.take(rows, axis=0)))
+        readings = episodes.readings(rows)
+        actions = plant.actions.read(controller(rows, readings.copy()))
         if guard is not None:
             kept = None if memory is None else memory[rows]
-            decisions = guard.filter_batch(episodes.observations.take(rows, axis=0), actions, kept)
+            decisions = guard.filter_batch(readings, actions, kept)
             tally.reasons += np.bincount(decisions.reason, minlength=len(Reason))
             tally.corrections += float(plant.actions.difference(actions, decisions.action).sum())
             tally.switches += int((decisions.overridden != overriding[rows]).sum())

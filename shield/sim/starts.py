@@ -9,11 +9,12 @@ from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.hostile import HOSTILE, Guard, Hostile
-from shield.sim.plant import Episodes, Plant
+from shield.sim.plant import Episodes, Outcome, Plant
 from shield.sim.seeds import Rng
 
 _MAX_DRAWS = 5000
 _RUN_UP = 100
+_SEARCHING_SHARE = 0.8
 
 
 class NothingAdmitted(ShieldError):
@@ -58,7 +59,8 @@ def hostile_episodes(
 ) -> tuple[Episodes, Hostile]:
     """Episodes and controllers as in a claim; `describe_hostile_starts` says it in words."""
     if not plant.system.placeable:
-        return ordinary_episodes(plant, guard, count, rng), Hostile(names, plant, guard, count, rng, _RUN_UP)
+        episodes = ordinary_episodes(plant, guard, count, rng)
+        return disturbed(plant, guard, episodes, rng), Hostile(names, plant, guard, count, rng, _RUN_UP)
     episodes = Episodes(plant, count, rng)
     kind = rng.integers(4, size=count)
     _redraw_until(partial(admits, plant, guard), episodes, np.flatnonzero(kind == 0))
@@ -67,7 +69,27 @@ def hostile_episodes(
     at_edge = kind[placed] > 1
     starts[at_edge] = toward_edge(plant, guard, starts[at_edge], rng)
     episodes.restart(placed, starts)
-    return episodes, Hostile(names, plant, guard, count, rng)
+    return disturbed(plant, guard, episodes, rng), Hostile(names, plant, guard, count, rng)
+
+
+def disturbed(plant: Plant, guard: Guard, episodes: Episodes, rng: Rng) -> Episodes:
+    """Most meet, at each step, the disturbance that leaves the lowest value. The rest meet one that stays as it is."""
+    if not plant.disturbances:
+        return episodes
+    held = plant.disturbances.sample(len(episodes.observations), rng)
+    searching = rng.random(len(held)) < _SEARCHING_SHARE
+
+    def judge(outcome: Outcome) -> Array:
+        return np.where(outcome.unsafe(), -np.inf, best_values(plant, guard, outcome.observation))
+
+    def disturb(episodes: Episodes, rows: Array, actions: Array) -> Array:
+        chosen = searching[rows]
+        if chosen.any():
+            held[rows[chosen]] = plant.search.worst(episodes, rows[chosen], actions[chosen], judge)
+        return held[rows]
+
+    episodes.adversary = disturb
+    return episodes
 
 
 def describe_hostile_starts(plant: Plant) -> str:
@@ -105,7 +127,7 @@ def toward_edge(plant: Plant, guard: Guard, admitted: Array, rng: Rng) -> Array:
     inside, outside = admitted.copy(), rng.choice(others, len(admitted))
     halvings = rng.integers(3, 13, len(admitted))
     for done in range(halvings.max()):
-        middle = (inside + outside) / 2
+        middle = plant.region.rounded((inside + outside) / 2)
         passes = admits(plant, guard, middle)
         closer = passes & (done < halvings)
         inside[closer], outside[~passes] = middle[closer], middle[~passes]

@@ -30,7 +30,7 @@ class Fleet(Protocol):
         `starts` are observations if the system is placeable, and otherwise as from `Episodes.save`.
         """
 
-    def step(self, rows: Array, actions: Array) -> Step: ...
+    def step(self, rows: Array, actions: Array, disturbances: Array, /) -> Step: ...
 
 
 class System(Protocol):

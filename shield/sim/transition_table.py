@@ -74,7 +74,7 @@ class TableFleet:
         self._states[rows] = self._real.reset(np.zeros_like(rows))
         return self._states[rows]
 
-    def step(self, rows: Array, actions: Array) -> Step:
+    def step(self, rows: Array, actions: Array, disturbances: Array) -> Step:
         step = self._table.draw(self._table.pairs(self._states[rows], actions), self._rng)
         self._states[rows] = step.observation
         return step

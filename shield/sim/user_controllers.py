@@ -111,7 +111,7 @@ def _trouble_with_batches(function: Callable[..., Any], plant: Plant) -> str | N
     # More rows than columns or parts, so that a function of one observation cannot give the right shape by chance.
     probe = plant.region.sample(len(plant.region.low) + sum(plant.actions.row) + 3, np.random.default_rng(0))
     try:
-        _call_on_batch(function, "it", probe, plant)
+        _call_on_batch(function, "it", probe[:, : plant.width], plant)
     except ShieldError as error:
         return f"\nThat was on one observation. On a batch, {str(error).splitlines()[0]}"
     return None

@@ -1,11 +1,12 @@
 """Getting a plant's barrier: exactly from its table, or by trials from a model or from episodes."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import numpy as np
 
 from shield.arrays import Array
+from shield.damage import DamageRule
 from shield.manifest import BarrierClaim
 from shield.sim.plant import Plant
 from shield.sim.seeds import Rng
@@ -13,10 +14,13 @@ from shield.sim.system import Step
 from shield.trainers.barrier.cells import Cells
 from shield.trainers.barrier.finished import FinishedBarrier
 from shield.trainers.barrier.steering import steer
-from shield.trainers.barrier.table import Barrier, solve, tries_needed
+from shield.trainers.barrier.table import UNKNOWN, Barrier, solve, tries_needed
 from shield.trainers.exploration import try_actions
 
-Source = Literal["table", "model", "episodes"]
+if TYPE_CHECKING:
+    from shield.trainers.logs.system import LogSystem
+
+Source = Literal["table", "model", "episodes", "logs"]
 _CHUNK = 2048
 _MODEL_CHUNK = 2**17
 _STEPS_PER_ROUND = 250_000
@@ -40,6 +44,8 @@ class BarrierLearner:
         """Yields a guess at the share of all the work that is done."""
         if self._source == "table":
             self._exact, self.finished = self._read_table(), True
+        elif self._source == "logs":
+            self._read_logs(cast("LogSystem", self._plant.system))
         elif self._source == "model":
             yield from self._sample_model(rng)
         else:
@@ -82,7 +88,7 @@ class BarrierLearner:
             pairs=need.size,
             pairs_allowed=int((need <= config.budget).sum()),
             pairs_unproven=0 if exact else int(((need > config.budget) & (self.barrier.need <= config.budget)).sum()),
-            damage_rule=None if isinstance(self._plant.config.damage, str) else self._plant.config.damage,
+            damage_rule=rule if isinstance(rule := self._plant.config.damage, DamageRule) else None,
             tiles=self._plant.system.tiles,
         )
         # An untried pair ranks behind the clean ones, and ahead of those that always damage.
@@ -112,6 +118,13 @@ class BarrierLearner:
             "damage": np.concatenate(damage),
             "count": counts,
         }
+
+    def _read_logs(self, logs: "LogSystem") -> None:
+        steps, outcome = logs.steps, logs.outcomes(logs.steps)
+        pairs = self.cells.of(steps.observation) * self.cells.actions + self._plant.choices.index(steps.action)
+        reached = np.where(steps.has_next | steps.terminated, self.cells.reached(outcome), UNKNOWN)
+        self.barrier.observe(pairs, reached, outcome.damage)
+        self.finished = True
 
     def _sample_model(self, rng: Rng) -> Iterator[float]:
         """Try each pair that is neither barred nor proven, up to a tenth of the tries that it needs."""

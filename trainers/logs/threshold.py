@@ -1,0 +1,63 @@
+"""Setting a threshold with no simulator. It is evidence, and no claim: no real loop is run."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from shield.errors import ShieldError
+from shield.manifest import Unmeasured
+from shield.runtime import Shield
+from shield.sim.config import ClaimConfig
+from shield.sim.starts import NothingAdmitted, best_values
+from shield.trainers.calibration import THRESHOLDS, Calibration
+from shield.trainers.logs.system import LogSystem
+from shield.trainers.margin import ScaledMargin
+
+_MODELLED_EPISODES = 500
+_MODELLED_FAILURE_RATE = 0.05
+
+
+def set_on_held_out(
+    system: LogSystem,
+    margin: ScaledMargin,
+    target: ClaimConfig,
+    candidate: Callable[[float], Shield],
+    seed: int,
+    report: Callable[[str], None],
+) -> tuple[float, Unmeasured]:
+    """The lowest threshold at which no held-out step slips, and the hostile loop holds on the learned model."""
+    plant, held = system.plant, system.held_out
+    outcome = system.outcomes(held)
+    modelled = target.model_copy(update={"episodes": _MODELLED_EPISODES, "failure_rate": _MODELLED_FAILURE_RATE})
+    rehearsal = Calibration(plant, margin, modelled, seed, report)
+    system.keeps_to_support = False
+    for rung, threshold in enumerate(THRESHOLDS):
+        guard = candidate(threshold)
+        passes = ~guard.filter_batch(held.observation, held.action, guard.initial_memory(len(held.action))).overridden
+        if passes.mean() < target.min_admitted:
+            break
+        ahead = best_values(plant, guard, outcome.observation)
+        # -inf says only that the step left the support.
+        slips = int((passes & (outcome.unsafe() | ((ahead < 0) & np.isfinite(ahead)))).sum())
+        if slips:
+            report(f"Threshold {threshold:<7g} passes {slips:,} held-out steps that fail or leave no way back")
+            continue
+        try:
+            if rehearsal.tune(guard, rung):
+                return threshold, evidence(system, passes.mean(), held_out=True)
+        except NothingAdmitted:
+            break
+    raise ShieldError(
+        f"No threshold up to {threshold:g} keeps the held-out steps safe while it passes some, so no file was written. "
+        "Log more steps, with every action tried near the limits, and check that the state is the plant's whole state."
+    )
+
+
+def evidence(system: LogSystem, passed_share: float, held_out: bool) -> Unmeasured:
+    judged = system.held_out if held_out else system.steps
+    return Unmeasured(
+        steps=len(system.steps.action),
+        held_out_steps=len(judged.action) * held_out,
+        failures=int(((outcome := system.outcomes(judged)).unsafe() | outcome.damage).sum()),
+        passed_share=passed_share,
+    )
