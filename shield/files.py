@@ -32,20 +32,20 @@ def read_limited(path: Path, limit: int) -> bytes:
         raise ShieldError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def check_destination(out: Path, overwrite: bool, example: str) -> None:
+def check_destination(out: Path, overwrite: bool, example: str, option: str = "--out") -> None:
     if out.is_dir():
-        raise ShieldError(f"{out} is a folder. Give --out a file name, such as {example}.")
+        raise ShieldError(f"{out} is a folder. Give {option} a file name, such as {example}.")
     if os.path.lexists(out) and not overwrite:
-        raise ShieldError(f"{out} already exists. Replace it with --overwrite, or choose another --out.")
+        raise ShieldError(f"{out} already exists. Replace it with --overwrite, or choose another {option}.")
     parent = next(parent for parent in out.resolve().parents if parent.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise ShieldError(f"Cannot write {out}: {parent} is not a folder that can be written to.")
 
 
-def write_files(files: dict[Path, bytes], overwrite: bool) -> None:
+def write_files(files: dict[Path, bytes], overwrite: bool, option: str = "--out") -> None:
     """A command's results. None is written unless all may be."""
     for path in files:
-        check_destination(path, overwrite, f"result{path.suffix}")
+        check_destination(path, overwrite, f"result{path.suffix}", option)
     for path, data in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)

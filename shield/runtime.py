@@ -160,7 +160,15 @@ class Shield:
         """
         return ShieldedController(self, controller, damaged)
 
-    def __reduce__(self) -> tuple[type["Shield"], tuple[bytes, str, str]]:
+    def with_rollout(
+        self, step: Callable[[Array, Array], Any], steps: int = 50, margin: Callable[[Array], Any] | None = None
+    ) -> "Shield":
+        """A shield that passes an action only if, on the model `step`, the fallback then recovers within `steps`."""
+        from shield.sim.rollout_check import RolloutShield
+
+        return RolloutShield(self, step, steps, margin)
+
+    def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.data, "The shield", self.backend)
 
     def __repr__(self) -> str:

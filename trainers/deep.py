@@ -16,7 +16,7 @@ from shield.trainers.critic import CriticGuard, Estimator, Trimmed, fallback_est
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
 from shield.trainers.device import batch_factor, open_device
 from shield.trainers.episode_experience import EpisodeExperience
-from shield.trainers.experience import Experience
+from shield.trainers.experience import Experience, misread
 from shield.trainers.failure_distance import FailureDistance
 from shield.trainers.focus import USUAL_ERROR, Focus
 from shield.trainers.loss import Costs, costs_for, value_loss
@@ -56,7 +56,7 @@ class DeepLearner:
             self._adversary.learn(
                 observations, CriticGuard(critic, self._plant, self._focus.threshold).fallback, rate, rng
             )
-            recent.append([network.features(observations), *map(network.tensor, rest)])
+            recent.append([network.features(misread(self._plant, observations, rng)), *map(network.tensor, rest)])
             costs = costs_for(self._focus) if placeable else Costs()
             for features, targets, weights in batches(recent, _STEPS_PER_LESSON, rng):
                 loss = value_loss(network.forward(features).view_as(targets), targets, weights, costs)

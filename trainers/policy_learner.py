@@ -23,7 +23,7 @@ from shield.trainers.critic import OUTLOOK_WEIGHT
 from shield.trainers.descent import LESSONS_PER_ROUND, batches, descend, load_into, schedule, stored
 from shield.trainers.device import batch_factor, open_device
 from shield.trainers.env_region import find_region, open_region
-from shield.trainers.experience import DOUBTS, Lesson
+from shield.trainers.experience import DOUBTS, Lesson, misread
 from shield.trainers.failure_distance import FailureDistance
 from shield.trainers.graph import draft_manifest, shield_file
 from shield.trainers.loss import value_loss
@@ -71,7 +71,7 @@ class PolicyLearner:
                 with experience.paused() as starts:
                     self._adversary.learn(starts, guard.fallback, rate, rng)
             again = [experience.lesson(stints[i], gamma) for i in rng.permutation(len(stints))[:replayed]]
-            recent.append(self._as_tensors([fresh, *again, *self._doubts(fresh, rng)]))
+            recent.append(self._as_tensors([fresh, *again, *self._doubts(fresh, rng)], rng))
             stints.append(stint)
             self._learn_from_stint(stint, gamma, rate * _ACTOR_RATE, rng)
             for features, targets, weights, actions in batches(recent, _STEPS_PER_LESSON, rng):
@@ -122,9 +122,12 @@ class PolicyLearner:
         actions = space.to_unit(space.sample(math.prod(shape), rng)).reshape(*shape, -1)
         return [Lesson(points, np.full((*shape, 2), FLOOR), np.full(shape, self._recipe.doubt_weight), actions)]
 
-    def _as_tensors(self, lessons: list[Lesson]) -> list[torch.Tensor]:
+    def _as_tensors(self, lessons: list[Lesson], rng: Rng) -> list[torch.Tensor]:
         observations, *rest = map(np.concatenate, zip(*lessons, strict=True))
-        return [self._networks.critic.features(observations), *map(self._networks.critic.tensor, rest)]
+        return [
+            self._networks.critic.features(misread(self._plant, observations, rng)),
+            *map(self._networks.critic.tensor, rest),
+        ]
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         tensors = (

@@ -1,9 +1,9 @@
 """The `shield` command."""
 
-from shield.cli import commands, deployment
+from shield.cli import authoring, commands, deployment
 from shield.cli.common import app
 
-__all__ = ["app", "commands", "deployment", "main"]
+__all__ = ["app", "authoring", "commands", "deployment", "main"]
 
 
 def main() -> None:

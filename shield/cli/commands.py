@@ -24,6 +24,8 @@ from shield.cli.common import (
 )
 from shield.cli.progress import progress
 from shield.cli.sweep_text import describe_sweep
+from shield.errors import from_extra
+from shield.files import write_files
 from shield.runtime import Shield
 
 
@@ -76,6 +78,9 @@ def evaluate(
     horizon: Annotated[int | None, typer.Option(min=1, help="Steps in an episode. Default: the claim's.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     settings: Settings = None,
+    rollout: Annotated[int | None, typer.Option(min=0, help="Use the rollout check, of this many steps.")] = None,
+    video: Annotated[Path | None, typer.Option(help="A .gif or .mp4 of both runs, side by side.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Run a controller with and without the shield. Exits with 1 if that refutes the file's claim."""
@@ -83,8 +88,21 @@ def evaluate(
         from shield.sim import evaluation
 
         guard = Shield.load(file, allow_unmeasured=True)
-        plant = evaluation.plant_for(guard, given_config(config), settings or ())
+        if video is not None:
+            with from_extra("report"):
+                from shield.report import video as filming
+            filming.check_video_destination(video, overwrite)
+        given, changes = given_config(config), list(settings or ())
+        plant = evaluation.plant_for(guard, given, changes)
+        if rollout is not None:
+            # The model stays as it was, so that --set shows what its errors cost.
+            guard = evaluation.with_rollout_on(evaluation.plant_for(guard, given), guard, rollout)
+            changes.append(f"a rollout check of {rollout} steps")
         result = evaluation.evaluate(guard, plant, controller, episodes, horizon, seed, show)
+        result = result.model_copy(update={"changes": tuple(changes)})
+        if video is not None:
+            film = filming.video(guard, plant, controller, result.horizon, seed, video.suffix)
+            write_files({video: film}, overwrite, "--video")
     say(result.model_dump_json(indent=2, ensure_ascii=True) if as_json else text.describe_evaluation(result))
     if result.claim_refuted:
         raise typer.Exit(REFUTED_OR_FAILED)

@@ -27,7 +27,7 @@ app = typer.Typer(
 
 File = Annotated[str, typer.Argument(help="A shield file, or the name of a shipped one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
 PlantConfig = Annotated[str | None, typer.Option(help="The plant's config. Needed if it names your code.")]
 Controller = Annotated[
     str, typer.Option(help="hostile, constant, random, sticky, lowest, steady, fallback, file.py:name or policy.onnx")

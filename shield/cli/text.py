@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shield.actions import Actions, ContinuousActions, DiscreteActions
 from shield.cli.barrier_text import describe_barrier
@@ -21,17 +21,21 @@ def printable(text: str) -> str:
 
 
 def describe_claim(manifest: Manifest) -> str:
+    return rows(*claim_rows(manifest))
+
+
+def claim_rows(manifest: Manifest) -> list[tuple[str, str]]:
     claim, barrier = manifest.claim, manifest.barrier
     if manifest.unmeasured is not None:
-        return rows(*unmeasured_rows(manifest))
+        return _unmeasured_rows(manifest)
     if claim is None:
-        return rows(("Claim", "None. This file admits no start: from there, damage cannot be ruled out."))
+        return [("Claim", "None. This file admits no start: from there, damage cannot be ruled out.")]
     duration = "" if manifest.dt is None else f" ({claim.horizon * manifest.dt:,.6g} s)"
     measured = f"{claim.failures} of {claim.episodes:,} fresh episodes failed, in {claim.steps:,} steps"
     for count, ending in ((claim.timeouts, "were cut short by the environment"), (claim.safe_endings, "ended safely")):
         measured += f"; {count:,} {ending}" if count else ""
     action = manifest.emergency_action
-    return rows(
+    return [
         *([] if barrier is None else [("Barrier", describe_barrier(barrier))]),
         ("Claim", f"At most {_share(claim.failure_rate)} episodes of {claim.horizon:,} steps{duration} "
          f"fails, with {100 * claim.confidence:.6g}% confidence."),
@@ -47,10 +51,10 @@ def describe_claim(manifest: Manifest) -> str:
         ("Emergency action", manifest.actions.label(action) + f" (number {action})" * isinstance(action, int)),
         ("Not promised", "Anything about starts that are not admitted, longer episodes, other controllers, "
          "or a real plant that differs from the simulated one."),
-    )  # fmt: skip
+    ]  # fmt: skip
 
 
-def unmeasured_rows(manifest: Manifest) -> list[tuple[str, str]]:
+def _unmeasured_rows(manifest: Manifest) -> list[tuple[str, str]]:
     logs = manifest.unmeasured
     assert logs is not None
     judged = f"the {logs.held_out_steps:,} held-out steps" if logs.held_out_steps else "them"
@@ -66,7 +70,7 @@ def unmeasured_rows(manifest: Manifest) -> list[tuple[str, str]]:
 def conditions(manifest: Manifest) -> list[tuple[str, str]]:
     """What the claim allows for."""
     bounds = "; ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in manifest.disturbances.items())
-    noise = "; ".join(f"{_named('observation', name)} {spread:g}" for name, spread in manifest.noise.items())
+    noise = "; ".join(f"{named('observation', name)} {spread:g}" for name, spread in manifest.noise.items())
     found = [
         ("Disturbances", bounds and f"the worst found within {bounds}"),
         ("Sensor noise", noise and f"Gaussian, of standard deviation: {noise}"),
@@ -76,28 +80,31 @@ def conditions(manifest: Manifest) -> list[tuple[str, str]]:
 
 
 def describe_manifest(manifest: Manifest) -> str:
+    file = f"format {manifest.format_version}, seed {manifest.seed}, {manifest.checksum[:23]}..."
+    return f"{rows(*plant_rows(manifest), ('File', file))}\n\n{describe_claim(manifest)}"
+
+
+def plant_rows(manifest: Manifest) -> list[tuple[str, str]]:
     seen, config = manifest.observations, manifest.config
     region = [
         f"{name} in [{low:.7g}, {high:.7g}]" + " (periodic)" * periodic
         for name, low, high, periodic in zip(seen.names, seen.low, seen.high, seen.periodic, strict=True)
     ]
     system = config.get("system", {})
-    constraints = [_limits(_named("observation", name), *pair) for name, pair in config.get("constraints", {}).items()]
+    constraints = [_limits(named("observation", name), *pair) for name, pair in config.get("constraints", {}).items()]
     constraints += [f"{config[key]} >= 0" for key in ("margin", "simulator_margin") if config.get(key)]
     constraints += [f"{one} touches none of {', '.join(rest)}" for one, rest in config.get("no_contact", {}).items()]
-    if manifest.barrier is not None:
-        constraints.append(_damage(manifest.barrier.damage_rule, config.get("damage")))
+    if config.get("damage"):
+        constraints.append(_damage(config["damage"]))
     elif system.get("env") and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
-    plant = rows(
+    return [
         ("Plant", str(system.get("env") or system.get("builtin") or system.get("step") or "known from logs")),
         ("Time step", "not stated" if manifest.dt is None else f"{manifest.dt:g} s"),
         ("Observations", f"{seen.describe()}: {'; '.join(region)}"),
         ("Actions", _actions(manifest.actions)),
         ("Constraints", "; ".join(constraints)),
-        ("File", f"format {manifest.format_version}, seed {manifest.seed}, {manifest.checksum[:23]}..."),
-    )
-    return f"{plant}\n\n{describe_claim(manifest)}"
+    ]
 
 
 def describe_evaluation(result: "Evaluation") -> str:
@@ -147,6 +154,7 @@ def describe_evaluation(result: "Evaluation") -> str:
         if label != "Damages" or result.unshielded.damages or result.shielded.damages
     )
     title = f"Controller {result.controller}, episodes of {result.horizon:,} steps, seed {result.seed}"
+    title += "".join(f"\nWith {each}" for each in result.changes)
     return f"{title}\n\n{body}\n\n{footer}"
 
 
@@ -155,7 +163,7 @@ def _actions(actions: Actions) -> str:
         return ", ".join(f"{number} = {name}" for number, name in zip(actions.numbers(), actions.names, strict=True))
     if isinstance(actions, ContinuousActions):
         ranges = zip(actions.names, actions.low, actions.high, strict=True)
-        return "; ".join(f"{_named('action', name)} in [{low:.6g}, {high:.6g}]" for name, low, high in ranges)
+        return "; ".join(f"{named('action', name)} in [{low:.6g}, {high:.6g}]" for name, low, high in ranges)
     return f"{actions.describe()}: {', '.join(actions.names)}"
 
 
@@ -169,7 +177,7 @@ def _override(override: Override) -> str:
     return f"{override.mode}: {words[override.mode]}{hold}"
 
 
-def _named(what: str, name: str) -> str:
+def named(what: str, name: str) -> str:
     """An index alone would read as a value."""
     return f"{what}[{name}]" if name.isdecimal() else name
 
@@ -183,11 +191,10 @@ def _percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
-def _damage(rule: DamageRule | None, reference: object) -> str:
-    if rule is None and isinstance(reference, dict):
-        return f"damage is what the column {reference.get('column')} says"
-    if rule is None:
-        return f"damage is what {reference} says"
+def _damage(given: str | dict[str, Any]) -> str:
+    if isinstance(given, str) or "column" in given:
+        return f"damage is what {given if isinstance(given, str) else 'the column ' + given['column']} says"
+    rule = DamageRule(**given)
     reward = "" if rule.reward_at_most is None else f" with a reward of {rule.reward_at_most:g} or less"
     return f"damage is {'a termination' if rule.terminated else 'a step'}{reward}"
 

@@ -1,0 +1,1 @@
+"""Showing a shield to people: the report and the video."""

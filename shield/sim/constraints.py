@@ -1,6 +1,7 @@
 """The constraints of a config: limits by name, a margin function, or both."""
 
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from shield.errors import ShieldError, suggest
 from shield.sim.builtin import BUILTIN_MARGINS, BUILTINS
 from shield.sim.config import Config, KeyProblem
 from shield.sim.region import wrap
-from shield.sim.system import System
-from shield.sim.user_code import call_batched, load_callable
+from shield.sim.user_code import call_batched
+from shield.spaces import Observations
 
 
 def column_of(name: str, names: list[str], section: str) -> int:
@@ -23,14 +24,16 @@ def column_of(name: str, names: list[str], section: str) -> int:
 
 
 class Constraints:
-    def __init__(self, config: Config, system: System, width: int, folder: Path) -> None:
-        """They speak of the first `width` values of an observation."""
-        names, self._width = system.names[:width], width
-        self.low, self.high = np.full(len(system.names), -np.inf), np.full(len(system.names), np.inf)
+    def __init__(
+        self, config: Config, region: Observations, width: int, function: Callable[[Array], Any] | None
+    ) -> None:
+        """They speak of the first `width` values of an observation. `function` is the margin function."""
+        names, self._width = region.names[:width], width
+        self.low, self.high = np.full(len(region.names), -np.inf), np.full(len(region.names), np.inf)
         for name, (low, high) in config.constraints.items():
             column = column_of(name, names, "constraints")
             try:
-                config.check_within_region("constraints", name, (low, high), (system.low[column], system.high[column]))
+                config.check_within_region("constraints", name, (low, high), (region.low[column], region.high[column]))
             except KeyProblem as problem:
                 raise ShieldError(f"constraints.{name}: {problem}") from None
             self.low[column] = max(self.low[column], -np.inf if low is None else low)
@@ -44,8 +47,8 @@ class Constraints:
         given = config.margin
         if given in BUILTIN_MARGINS and len(names) != len(reads := BUILTINS[given].state):
             raise ShieldError(f"margin: {given} reads {len(reads)} values ({', '.join(reads)}), and not {len(names)}.")
-        self._function = None if given is None else BUILTIN_MARGINS.get(given) or load_callable(given, folder)
-        self._who = f"The margin function {config.margin}"
+        self.function = function
+        self._who = f"The margin function {config.margin or ''}".strip()
 
     def columns(self, observations: Array) -> Array:
         """The observations as [n, B], with each limited angle on the turn nearest to its limits."""
@@ -59,7 +62,7 @@ class Constraints:
 
     def function_margins(self, observations: Array) -> Array:
         """What the margin function returns, as [k, B]; k is 0 if there is none."""
-        if self._function is None:
+        if self.function is None:
             return np.empty((0, len(observations)))
         margins = call_batched(self._margin_of, self._who, observations)
         if margins.ndim not in (1, 2) or len(margins) != len(observations) or 0 in margins.shape[1:]:
@@ -76,8 +79,8 @@ class Constraints:
         return np.logical_and.reduce(within) & np.logical_and.reduce(self.function_margins(observations) >= 0)
 
     def _margin_of(self, observations: Array) -> Array:
-        assert self._function is not None
-        margins = self._function(observations[:, : self._width])
+        assert self.function is not None
+        margins = self.function(observations[:, : self._width])
         # False would count as a margin of 0, which is safe.
         if getattr(margins, "dtype", None) == np.bool_:
             raise ShieldError(f"{self._who} returned booleans. Return a distance: negative where unsafe.")

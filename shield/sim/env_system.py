@@ -143,6 +143,10 @@ class EnvSystem:
                     observation = env.reset()
         return True
 
+    def render(self) -> Any:
+        with blame(self.who):
+            return self._copies[0].env.render()
+
     def _make(self) -> EnvCopy:
         return EnvCopy(*self._source)
 

@@ -13,8 +13,9 @@ from shield.runtime import Shield
 from shield.sim import binomial
 from shield.sim.config import Config
 from shield.sim.delay import facing
+from shield.sim.function_system import FunctionSystem
 from shield.sim.hostile import HOSTILE, Guard
-from shield.sim.plant import Episodes, Plant
+from shield.sim.plant import Episodes, NeedsConfig, Plant
 from shield.sim.rollout import Controller, Tally, batch_sizes, roll_out
 from shield.sim.seeds import Purpose, Rng, stream
 from shield.sim.starts import allowed_episodes, disturbed, hostile_episodes, ordinary_episodes, share_of_starts_admitted
@@ -60,6 +61,8 @@ class Evaluation(Record):
     barrier_broken: bool
     """One episode over its damage budget refutes a claim that holds almost surely."""
     claim_refuted: bool
+    changes: tuple[str, ...] = ()
+    """How this run differs from the one that the claim is about."""
 
 
 def plant_for(guard: Shield, given: tuple[Config, Path] | None = None, settings: Sequence[str] = ()) -> Plant:
@@ -72,7 +75,7 @@ def plant_for(guard: Shield, given: tuple[Config, Path] | None = None, settings:
             raise ShieldError("The config in this file cannot be read. Give one with --config.") from error
         config = _changed(config, settings)
         if config.code():
-            raise ShieldError(
+            raise NeedsConfig(
                 f"This shield's plant needs code ({', '.join(config.code())}), and a shield file is never "
                 "trusted to name code. Give the plant's config with --config."
             )
@@ -84,6 +87,13 @@ def plant_for(guard: Shield, given: tuple[Config, Path] | None = None, settings:
         barrier = plant.config.barrier.model_copy(update={"budget": manifest.barrier.budget})
         plant.config = plant.config.model_copy(update={"barrier": barrier})
     return plant.within(with_in_flight(manifest.observations, plant.actions, plant.config.system.delay))
+
+
+def with_rollout_on(plant: Plant, guard: Shield, steps: int) -> Shield:
+    """The plant's own step function serves as the model."""
+    if not isinstance(plant.undelayed, FunctionSystem):
+        raise ShieldError("--rollout needs a plant that is given as a step function.")
+    return guard.with_rollout(plant.undelayed.next_states, steps, plant.constraints.function)
 
 
 def check_plant_fits(manifest: Manifest, plant: Plant) -> None:

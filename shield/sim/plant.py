@@ -1,10 +1,12 @@
 """A system with its constraints: what a step leads to, and how an episode ends."""
 
 import copy
+from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from shield.actions import Choices
 from shield.arrays import Array
 from shield.damage import judge_steps
 from shield.errors import ShieldError
+from shield.sim.builtin import BUILTIN_MARGINS
 from shield.sim.config import Config
 from shield.sim.constraints import Constraints, column_of
 from shield.sim.delay import DelayedSystem
@@ -20,12 +23,19 @@ from shield.sim.function_system import FunctionSystem
 from shield.sim.region import Region
 from shield.sim.seeds import Rng
 from shield.sim.system import Step, System
-from shield.sim.user_code import BATCH_HINT, blame, load_callable
+from shield.sim.user_code import BATCH_HINT, blame, is_reference, load_callable
 from shield.spaces import Observations
+
+if TYPE_CHECKING:
+    from shield.sim.env_system import EnvSystem
 
 # Stands for a side of the region that is not known yet.
 UNBOUNDED = 1e35
 _SEARCH_TRIALS = 64
+
+
+class NeedsConfig(ShieldError):
+    """There is no simulator to be had without another config."""
 
 
 class Ending(IntEnum):
@@ -57,13 +67,12 @@ class Outcome(NamedTuple):
 class Plant:
     def __init__(self, config: Config, folder: Path, opened: System | None = None) -> None:
         """The region is what the config gives, and unbounded elsewhere; see `within`."""
-        self.config = config
+        self.config, self._folder = config, folder
         self.undelayed = opened or _open_system(config, folder)
         delay = config.system.delay
         self.system = system = cast(System, DelayedSystem(self.undelayed, config.system)) if delay else self.undelayed
         self.actions, self.width = system.actions, len(self.undelayed.names)
         """Of an observation, this many values are sensed. Any others are actions in flight."""
-        self.constraints = Constraints(config, system, self.width, folder)
         self.noise = np.zeros(len(system.names))
         for name, spread in config.system.noise.items():
             self.noise[column_of(name, self.undelayed.names, "system.noise")] = spread
@@ -84,6 +93,8 @@ class Plant:
                 parts=system.parts,
             )
         )
+        margin = config.margin and (BUILTIN_MARGINS.get(config.margin) or load_callable(config.margin, folder))
+        self.constraints = Constraints(config, self.region.observations, self.width, margin or None)
         self._judges = {
             key: load_callable(given, folder) if isinstance(given, str) else given
             for key, given in (("damage", config.damage), ("safe_ending", config.safe_ending))
@@ -101,6 +112,21 @@ class Plant:
         plant = copy.copy(self)
         plant.region = self._region(observations)
         return plant
+
+    def with_pictures(self) -> tuple["Plant", Callable[[], Array] | None]:
+        """A twin whose first episode can be drawn, and the function that draws it; or else this plant and None."""
+        given = self.config.system
+        if given.env is None or is_reference(given.env):
+            return self, None
+        drawn = given.model_copy(update={"kwargs": given.kwargs | {"render_mode": "rgb_array"}})
+        # It may have no such mode, or this machine no graphics.
+        with suppress(ShieldError):
+            twin = Plant(self.config.model_copy(update={"system": drawn}), self._folder)
+            render = cast("EnvSystem", twin.undelayed).render
+            Episodes(twin, 1, np.random.default_rng(0))
+            if np.ndim(render()) == 3:
+                return twin.within(self.region.observations), render
+        return self, None
 
     def against(self, adversary: Adversary) -> "Plant":
         plant = copy.copy(self)
@@ -200,7 +226,7 @@ class Episodes:
 
 def _open_system(config: Config, folder: Path) -> System:
     if config.system.logs is not None:
-        raise ShieldError("This plant is known only from logs, and this needs a simulator. Give one with --config.")
+        raise NeedsConfig("This plant is known only from logs, and this needs a simulator. Give one with --config.")
     if config.system.env is None:
         return FunctionSystem(config, folder)
     # Imported late, so that a step function needs no gymnasium.

@@ -57,7 +57,7 @@ def read_steps(path: Path, config: Config, space: Actions) -> Steps:
             ~np.isin(states[:, 0], np.arange(low, high + 1)), name, f"which is no state from {low:g} to {high:g}."
         )
     actions, count = _read_actions(file, acts, space), len(states)
-    terminated = file.flags(logs.terminated) if logs.terminated else np.zeros(count, dtype=bool)
+    terminated: Array = file.flags(logs.terminated) if logs.terminated else np.zeros(count, dtype=bool)
     rewards = file.numbers(logs.reward, may_be_empty=True) if logs.reward else np.zeros(count)
     # Damage travels as a reward of -1, which is what LoggedDamage looks for.
     rewards = -1.0 * file.flags(damage) if damage else rewards

@@ -67,6 +67,8 @@ def make_plan(config_name: str | Path, request: Request) -> tuple[Plan, Path]:
         config, code = load_config(config_name, settings)
         if config.learner.device.startswith("cuda:"):
             raise ShieldError("learner.device: in a sweep, Ray chooses each run's GPU. Write cuda, with no number.")
+        if config.system.logs is not None:
+            raise ShieldError("A sweep measures each run on a simulator, and this config has only logs.")
         if request.export:
             config.check_exportable()
         variants.append(
