@@ -164,3 +164,16 @@ def test_the_shipped_cheetah_is_evaluated_with_no_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = json.loads(shield("eval", "half-cheetah", "--controller", "fallback", "--episodes", 10, "--json").stdout)
     assert result["shielded"]["failures"] == 0 and not list(tmp_path.iterdir())
+
+
+def test_a_body_can_be_pushed_and_its_mass_be_uncertain(rail):
+    settings = ["system.disturbances={push:ball:x: [-1, 1], mass:ball: [1, 2], friction:ball: [0.5, 1]}"]
+    plant = Plant(*load_config(rail(), settings))
+    episodes, rows = Episodes(plant, 3, np.random.default_rng(0)), np.arange(3)
+    before, disturbances = episodes.observations[:, 2].copy(), np.array([[0, 1, 1], [0.5, 1, 1], [0.5, 2, 0.5]])
+    gained = episodes.step(rows, np.full((3, 1), 0.2), disturbances).observation[:, 2] - before
+    np.testing.assert_allclose(gained / plant.system.dt, [0.2, 0.7, 0.35], rtol=1e-6)
+    worst = plant.search.worst(episodes, rows, np.ones((3, 1)), lambda outcome: -outcome.observation[:, 2])
+    assert worst[:, :2].tolist() == [[1, 1]] * 3
+    for name, message in (("push:bal:x", "Did you mean 'ball'"), ("wind", "Expected push:BODY:x")):
+        assert message in refusal("check", rail(), "--set", f"system.disturbances.{name}=[0, 1]")

@@ -46,12 +46,13 @@ def assert_same_decisions(file, count):
     else:
         rows = same & (got.action != expected.action)
         nearest = inputs[0][rows].clip(*theirs.manifest.observations.bounds())
+        memory = None if inputs[2] is None else inputs[2][rows]
         # A tie is between equal values, or lies where the least nudge changes onnxruntime's own choice.
         tied = np.isclose(
-            *(theirs.filter_batch(nearest, each.action[rows]).value for each in (got, expected)), atol=1e-5
+            *(theirs.filter_batch(nearest, each.action[rows], memory).value for each in (got, expected)), atol=1e-5
         )
         for nudge in np.random.default_rng(0).normal(1, 1e-5, (64, nearest.shape[1])):
-            tied |= theirs.fallback(nearest * nudge) == got.action[rows]
+            tied |= theirs.fallback(nearest * nudge, memory) == got.action[rows]
         assert tied.all()
     if expected.memory is not None:
         np.testing.assert_array_equal(got.memory[same], expected.memory[same])

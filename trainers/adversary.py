@@ -20,7 +20,7 @@ from shield.trainers.soap import Soap
 Ahead = Callable[[Array], Array]
 """Observations [B, n] -> the fallback's value and outlook [B, 2]."""
 
-_MOST_TRIES = 4
+_MOST_TRIES = 2
 _HIDDEN = [64, 64]
 _STATES, _STATES_OF_AN_ENV, _LESSONS_KEPT, _STEPS = 1024, 256, 5, 6
 _TIE_BREAK = 0.1

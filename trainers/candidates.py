@@ -10,11 +10,11 @@ from shield.manifest import Manifest
 from shield.sim.config import MAX_BUDGET
 from shield.trainers.critic import Critic
 from shield.trainers.graph_builder import GraphBuilder
+from shield.trainers.logs.support import Support
 
 if TYPE_CHECKING:
     from shield.trainers.actor_critic import ActorCritic
     from shield.trainers.barrier.finished import FinishedBarrier
-    from shield.trainers.logs.support import Support
 
 # A nearest action is aimed this far above the least value, so that it passes if it is proposed.
 _ROOM_FOR_ROUNDING = 1e-4
@@ -49,23 +49,26 @@ class ListedCandidates:
         self._g, self._space = g, manifest.actions
         self._numbers = self._space.numbers().reshape(self._space.count, -1)
         if critic is None:
-            values = scores = g.constant(0)
+            values = recovery = scores = g.constant(0)
         else:
-            values, scores = critic.add_to(g, point)
-            scores = g("Add", scores, g.step(values, manifest.threshold))
-        if barrier is not None:
+            values, merits = critic.add_to(g, point)
+            recovery, scores = values, g("Add", merits, g.step(values, manifest.threshold))
+        if isinstance(barrier, Support):
+            allowed, cell = barrier.add_to(g, point)
+            values, closed = g("Where", allowed, values, g.constant(-np.inf)), barrier.add_closed(g, cell)
+            # The fallback must act even where the logs are silent.
+            scores = g("Where", allowed, scores, g("Sub", merits, closed))
+        elif barrier is not None:
             allowed, rank = barrier.add_to(g, point, g.memory_column(manifest, "budget"))
-            values = g("Where", allowed, values, g.constant(-np.inf))
+            values = recovery = g("Where", allowed, values, g.constant(-np.inf))
             # The barrier's own order decides where there is no value, and where it allows nothing.
-            barred = g("Sub", g.constant(-1), rank)
-            if barrier.claim is None:
-                barred = g("Sub", scores, g.constant(2))
-            scores = g("Neg", rank) if critic is None else g("Where", allowed, scores, barred)
+            scores = g("Neg", rank) if critic is None else g("Where", allowed, scores, g("Sub", g.constant(-1), rank))
         self._values, self._scores, self._score_range = values, scores, 4 if critic else 2 * MAX_BUDGET
         self.proposed, self.valid, self._index = self._read_action()
         choice = g("ArgMax", scores, axis=1)
         self.fallback = self._action_at(choice)
-        self.value, self.best = (g("GatherElements", values, index, axis=1) for index in (self._index, choice))
+        self.value = g("GatherElements", values, self._index, axis=1)
+        self.best = g("GatherElements", recovery, choice, axis=1)
 
     def nearest(self, least: str) -> str:
         g = self._g
@@ -102,11 +105,10 @@ class ContinuousCandidates:
         self.valid, self.proposed = g("Add", g("Sub", "action", "action"), g.constant(1)), self._clipped("action")
         self._end = self.proposed
         if support is not None:
-            supported, cell = support.add_with_cell(g, point)
+            supported, cell = support.add_to(g, point)
             low, high = (g("Gather", g.constant(side), cell) for side in support.action_bounds)
-            self.fallback, self._end = (
-                g("Where", supported, g("Min", g("Max", each, low), high), each) for each in (self.fallback, self._end)
-            )
+            own, nearest = (g("Min", g("Max", each, low), high) for each in (self.fallback, self.proposed))
+            self.fallback, self._end = (g("Where", supported, each, self.fallback) for each in (own, nearest))
         both = g("Concat", self.fallback, self._end, axis=1)
         ends = g("Div", g("Sub", g("Reshape", both, g.integers([-1, 2, *self._space.row])), centre), half)
         # At the fallback, halfway, and at the proposal. NaN spoils all three, but such a row is never judged.
@@ -118,7 +120,6 @@ class ContinuousCandidates:
         if support is not None:
             moved = g("ReduceL1", g("Sub", self._end, self.proposed), g.integers([1]))
             allowed = g("And", supported, g("Equal", moved, g.constant(0)))
-            self.best = g("Where", supported, self.best, g.constant(-np.inf))
             self.value = g("Where", allowed, self.value, g.constant(-np.inf))
 
     def nearest(self, least: str) -> str:

@@ -13,7 +13,7 @@ LAMBDA = 0.9
 # Random points of the region are taught as unsafe, so lightly that any real experience outweighs them.
 DOUBTS = 1024
 DOUBT_WEIGHT = 0.01
-_NOISE_FACTOR = float(__import__("os").environ.get("NF", 2))
+_NOISE_FACTOR = 2
 
 
 class Lesson(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from shield.trainers.calibration import THRESHOLDS, Calibration
 from shield.trainers.critic import CriticGuard
 from shield.trainers.emergency import longest_surviving_action
 from shield.trainers.graph import draft_manifest, shield_file
+from shield.trainers.logs.support import Support
 from shield.trainers.margin import ScaledMargin
 from shield.trainers.override import chosen_override, memory_columns
 from shield.trainers.run_folder import BARRIER, VALUE, RunFolder
@@ -31,7 +32,6 @@ from shield.trainers.survey import survey_plant
 from shield.trainers.training import UNFINISHED_BARRIER, Trainee, open_plant
 
 if TYPE_CHECKING:
-    from shield.trainers.logs.support import Support
     from shield.trainers.logs.system import LogSystem
 
 _NOISE_SPREADS = 6
@@ -90,7 +90,7 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
     given = config.emergency_action
     settled = {
         "override": chosen_override(config, plant.actions),
-        "barrier": barrier.claim if barrier else None,
+        "barrier": None if barrier is None or isinstance(barrier, Support) else barrier.claim,
         "memory": memory_columns(config, plant),
         "overreach": _overreach(trainee),
         "seed": seed,
@@ -105,7 +105,7 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
 
     calibration = Calibration(plant, trainee.margin, config.claim, seed, report)
     plant.undelayed.steps_by_table = trainee.run.barrier == "table" and plant.system.table is not None
-    if barrier is not None and barrier.claim is not None:
+    if barrier is not None and not isinstance(barrier, Support):
         alone = Shield(
             shield_file(
                 None,
@@ -217,12 +217,12 @@ def _check_agreement(guard: Shield, critic: Any, trainee: Trainee) -> None:
         estimates = critic.estimate(points, space.to_unit(np.stack([actions, faced.fallback(points)], axis=1)))
         # The logs' support may hold the fallback back from the learner's own.
         learned = estimates[:, [1, 0 if barrier is None else 2], 0].min(axis=1, keepdims=True)
-        if barrier is not None:
-            allowed &= (cast("Support", barrier).clipped(points, actions) == actions).all(axis=1, keepdims=True)
+        if isinstance(barrier, Support):
+            allowed &= (barrier.clipped(points, actions) == actions).all(axis=1, keepdims=True)
     else:
         exported = faced.values(points)
         learned = CriticGuard(critic, plant, guard.threshold).values(points) if critic else np.zeros(())
     wrong = ~np.isclose(exported, np.where(allowed, learned, -np.inf), rtol=0, atol=1e-3)
     # Between two cells of the support, rounding decides.
-    if wrong.mean() > (_ON_A_BORDER if barrier is not None and barrier.claim is None else 0):
+    if wrong.mean() > (_ON_A_BORDER if isinstance(barrier, Support) else 0):
         raise ShieldError("The exported graph does not give the learner's values, so no file was written.")

@@ -32,6 +32,8 @@ class ScaledMargin:
         self._sensed_scales = np.array(survey.sensed_scales)
         self.allows: Allows = None
         """With a barrier, the value is that of a fallback which keeps to what the barrier allows."""
+        self.doubt: Callable[[Array], Array] | None = None
+        """Observations [B, n] -> what a step costs there, for being far from any log, [B]."""
         self.learned_distance: Callable[[Array], Array] | None = None
         """Observations [B, n] -> [B, 1]. If set, it stands in for the margin function."""
 
@@ -69,5 +71,7 @@ class ScaledMargin:
         overshoot = np.zeros(len(margin))
         outside = np.fmin(np.abs(outcome.observation[unsafe] - inside[unsafe]), self._unit)
         overshoot[unsafe] = magnify(outside @ (1 / self._unit))
+        if self.doubt is not None:
+            overshoot += self.doubt(inside)
         # Past a failure, only a placeable plant is ever tried, so only there can its depth be learned.
         return inside, Arrival(margin, overshoot, safe | (unsafe & (not self._plant.system.placeable)))

@@ -55,10 +55,11 @@ class Trainee:
     def settle_barrier(self) -> None:
         if self.barrier_learner is not None:
             self.barrier = self.barrier_learner.result()
-        elif self.logs is not None:
-            self.barrier = self.logs.support
-        if self.barrier is not None and self.plant.actions.kind != "continuous":
             self.margin.allows = self.barrier.allows
+        elif self.logs is not None:
+            self.barrier = support = self.logs.support
+            self.margin.doubt = support.doubt
+            self.margin.allows = None if self.plant.actions.kind == "continuous" else support.open_to_fallback
 
     def settle_region(self) -> None:
         if self.run.survey.grows:

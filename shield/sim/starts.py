@@ -79,10 +79,14 @@ def disturbed(plant: Plant, guard: Guard, episodes: Episodes, rng: Rng) -> Episo
     held = plant.disturbances.sample(len(episodes.observations), rng)
     searching = rng.random(len(held)) < _SEARCHING_SHARE
 
-    def judge(outcome: Outcome) -> Array:
-        return np.where(outcome.unsafe(), -np.inf, best_values(plant, guard, outcome.observation))
-
     def disturb(episodes: Episodes, rows: Array, actions: Array) -> Array:
+        recovery: list[Array] = []
+
+        def judge(outcome: Outcome) -> Array:
+            # The states that one search reaches lie close together, so one fallback serves for all.
+            recovery[:] = recovery or [guard.fallback(outcome.observation)]
+            return np.where(outcome.unsafe(), -np.inf, guard.filter_batch(outcome.observation, *recovery).value)
+
         chosen = searching[rows]
         if chosen.any():
             held[rows[chosen]] = plant.search.worst(episodes, rows[chosen], actions[chosen], judge)

@@ -4,6 +4,8 @@ The logged states are split into cells, each around a centre. For each cell and 
 of the cell within the bounding box, and the bounding ball, of the states at which that action was logged.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from onnx import TensorProto
 
@@ -11,19 +13,21 @@ from shield.actions import ContinuousActions
 from shield.arrays import Array
 from shield.sim.plant import Plant
 from shield.trainers.graph_builder import GraphBuilder
-from shield.trainers.logs.steps import Steps
+
+if TYPE_CHECKING:
+    from shield.trainers.logs.steps import Steps
 
 _STEPS_FOR_EACH_CELL, _MOST_CELLS = 300, 512
 _LEAST_TRIES = 5
 # A box around few points would refuse much of what is just like them.
 _PADDING = 0.1
-_THINNING, _SAMPLE, _ROUNDS, _CHUNK = 32, 40_000, 8, 4096
+# Distances are shares of the logs' range.
+_NEARBY, _DOUBT = 0.05, 0.1
+_THINNING, _SAMPLE, _ROUNDS, _CHUNK = 32, 40_000, 8, 256
 
 
 class Support:
-    claim = None
-
-    def __init__(self, plant: Plant, steps: Steps) -> None:
+    def __init__(self, plant: Plant, steps: "Steps") -> None:
         self._region, self._space = plant.region, plant.actions
         self._low = steps.observation.min(axis=0).astype(np.float32)
         self._low[plant.region.periodic] = plant.region.low[plant.region.periodic]
@@ -40,23 +44,36 @@ class Support:
             self._bounds = _padded_bounds(extents, pairs, count * space.count).reshape(2, count, space.count, -1)
         # The ball has no inner side.
         self._bounds[0, ..., -1] = -1
+        radii = self._bounds[1, ..., -1]
+        self._open, self._reach = (
+            (radii > 0) | (radii.max(axis=1, keepdims=True) < 0),
+            radii.max(axis=1).clip(0) + _NEARBY,
+        )
 
     def allows(self, observations: Array) -> Array:
         """[B, actions]; for continuous actions, [B, 1]."""
+        return self._look_up(observations)[0]
+
+    def doubt(self, observations: Array) -> Array:
+        """A recovery may skirt the logs, but cannot rest on a long way through what they lack.
+
+        It grows smoothly. With a cliff at the edge of the support, every value sinks.
+        """
         cells, extents = self._locate(self._points(observations))
-        low, high = self._bounds[:, cells]
-        return np.logical_and.reduce((extents[:, None] >= low) & (extents[:, None] <= high), axis=2)
+        return _DOUBT * np.maximum(extents[:, -1] - self._reach[cells], 0)
+
+    def open_to_fallback(self, observations: Array) -> Array:
+        """The actions that were tried anywhere in the cell, or all if none was."""
+        return self._open[self._locate(self._points(observations))[0]]
 
     def clipped(self, observations: Array, actions: Array) -> Array:
-        """The nearest continuous actions that are supported."""
-        low, high = self.action_bounds[:, self._locate(self._points(observations))[0]]
-        return np.minimum(np.maximum(actions, low), high)
+        """The nearest continuous actions that are supported, where any is."""
+        allowed, cells = self._look_up(observations)
+        low, high = self.action_bounds[:, cells]
+        return np.where(allowed, np.minimum(np.maximum(actions, low), high), actions)
 
-    def add_to(self, g: GraphBuilder, nearest: str, budget: str | None = None) -> tuple[str, str]:
-        """As a barrier's: whether each action is allowed, and a rank. With none allowed, the value must choose."""
-        return self.add_with_cell(g, nearest)[0], g.constant(0)
-
-    def add_with_cell(self, g: GraphBuilder, nearest: str) -> tuple[str, str]:
+    def add_to(self, g: GraphBuilder, nearest: str) -> tuple[str, str]:
+        """Name what `allows` gives, and the cell [B]."""
         region, second = self._region, g.integers([1])
         periods = (region.high - region.low) / self._scale * region.observations.periodic
         point = g.grid_position(nearest, self._low, self._scale, periods)
@@ -68,13 +85,22 @@ class Support:
         least = g("ReduceMin", g("Cast", within, to=TensorProto.FLOAT), g.integers([2]), keepdims=0)
         return g("Greater", least, g.constant(0)), cell
 
+    def add_closed(self, g: GraphBuilder, cell: str) -> str:
+        """1 where `open_to_fallback` is false, and else 0."""
+        return g("Gather", g.constant(~self._open), cell)
+
+    def _look_up(self, observations: Array) -> tuple[Array, Array]:
+        cells, extents = self._locate(self._points(observations))
+        low, high = self._bounds.take(cells, axis=1)
+        return np.logical_and.reduce((extents[:, None] >= low) & (extents[:, None] <= high), axis=2), cells
+
     def _points(self, observations: Array) -> Array:
         return (self._region.nearest(observations).astype(np.float32) - self._low) / self._scale.astype(np.float32)
 
     def _locate(self, points: Array) -> tuple[Array, Array]:
         """Each point's cell, and the point with its distance from the centre."""
-        parts = np.array_split(points, 1 + len(points) // _CHUNK)
-        cells = np.concatenate([(part @ self._closeness[:-1] + self._closeness[-1]).argmax(axis=1) for part in parts])
+        parts = np.array_split(np.insert(points, points.shape[1], 1, axis=1), 1 + len(points) // _CHUNK)
+        cells = np.concatenate([(part @ self._closeness).argmax(axis=1) for part in parts])
         return cells, np.column_stack([points, np.linalg.norm(points - self._centres[cells], axis=1)])
 
     def _place_centres(self, points: Array, count: int) -> None:

@@ -61,8 +61,6 @@ class LogSystem:
                 f"system.actions. That must be {_LEAST_STEPS} or more, and a tenth of them. Check the ranges and units."
             )
         self.steps, self._is_held_out = steps.at(usable), steps.held_out()[usable]
-        self.keeps_to_support = config.damage is None
-        """Whether a step out of the support counts as a failure. A barrier has its own count of tries."""
 
     @property
     def held_out(self) -> Steps:
@@ -128,10 +126,9 @@ class _Modelled:
         return self._states[rows]
 
     def step(self, rows: Array, actions: Array, disturbances: Array) -> Step:
-        system, before, sensed = self._system, self._states[rows], None
-        if system.keeps_to_support and isinstance(system.actions, ContinuousActions):
+        system, before = self._system, self._states[rows]
+        if isinstance(system.actions, ContinuousActions):
+            # The shield will keep its fallback to these, too.
             actions = system.support.clipped(before, actions)
         self._states[rows], terminated = system.model(before, actions, self._rng)
-        if system.keeps_to_support and isinstance(system.actions, ContinuousActions):
-            sensed = system.support.allows(self._states[rows]) - 0.5
-        return Step(self._states[rows], np.zeros(len(rows)), terminated, np.zeros(len(rows), dtype=bool), sensed)
+        return Step(self._states[rows], np.zeros(len(rows)), terminated, np.zeros(len(rows), dtype=bool))

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
+from shield.decision import Reason
 from shield.errors import ShieldError
 from shield.manifest import Unmeasured
 from shield.runtime import Shield
 from shield.sim.config import ClaimConfig
-from shield.sim.starts import NothingAdmitted, best_values
+from shield.sim.starts import NothingAdmitted
 from shield.trainers.calibration import THRESHOLDS, Calibration
 from shield.trainers.logs.system import LogSystem
 from shield.trainers.margin import ScaledMargin
 
-_MODELLED_EPISODES = 500
-_MODELLED_FAILURE_RATE = 0.05
+# Tuning then allows 3 failures. None at all would let one hole in the logs drive the threshold up for good.
+_MODELLED_EPISODES, _MODELLED_FAILURE_RATE = 1000, 0.013
 
 
 def set_on_held_out(
@@ -30,15 +29,13 @@ def set_on_held_out(
     outcome = system.outcomes(held)
     modelled = target.model_copy(update={"episodes": _MODELLED_EPISODES, "failure_rate": _MODELLED_FAILURE_RATE})
     rehearsal = Calibration(plant, margin, modelled, seed, report)
-    system.keeps_to_support = False
     for rung, threshold in enumerate(THRESHOLDS):
         guard = candidate(threshold)
         passes = ~guard.filter_batch(held.observation, held.action, guard.initial_memory(len(held.action))).overridden
         if passes.mean() < target.min_admitted:
             break
-        ahead = best_values(plant, guard, outcome.observation)
-        # -inf says only that the step left the support.
-        slips = int((passes & (outcome.unsafe() | ((ahead < 0) & np.isfinite(ahead)))).sum())
+        ahead = guard.filter_batch(outcome.observation, guard.fallback(outcome.observation)).reason
+        slips = int((passes & (outcome.unsafe() | (ahead == Reason.UNRECOVERABLE))).sum())
         if slips:
             report(f"Threshold {threshold:<7g} passes {slips:,} held-out steps that fail or leave no way back")
             continue
