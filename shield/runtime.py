@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
@@ -103,7 +104,7 @@ class Shield:
         except IndexError:
             slot = Slot(self.manifest, self._backend)
         try:
-            slot.write_observation(*(observation.tolist() if type(observation) is np.ndarray else _flat(observation)))
+            slot.write_observation(*(observation.tolist() if type(observation) is ndarray else _flat(observation)))
             if self._is_plain and type(action) is int and memory is None:
                 slot.write_action(action)
             else:
@@ -255,7 +256,7 @@ class Shield:
 def _flat(values: Any) -> Any:
     """The numbers in the usual forms of input. Any other form takes the slower way, which explains what is wrong."""
     kind = type(values)
-    if kind is np.ndarray:
+    if kind is ndarray:
         return values.tolist()
     if kind is list or kind is tuple:
         return values
@@ -285,7 +286,7 @@ class ShieldedController:
             if self.guard.has_budget:
                 self.memory = spend(self.last_decision.memory, damaged)
         # The controller is not trusted, and could change the observation in place.
-        reading = observation.copy() if type(observation) is np.ndarray else self.guard.row(observation)[0].copy()
+        reading = observation.copy() if type(observation) is ndarray else self.guard.row(observation)[0].copy()
         decision = self.guard.filter(reading, self.controller(observation), self.memory)
         self.last_decision, self.memory = decision, decision.memory
         return decision.action

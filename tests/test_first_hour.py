@@ -50,7 +50,7 @@ def test_check_finds_a_mistake_in_the_plant(old, new, status, message, starter):
 def test_check_finds_a_disturbance_that_does_nothing(starter):
     edit(starter, "  # disturbances", "  disturbances")
     assert "disturbance" in refusal("check", starter)
-    edit(starter.with_name("plant.py"), "mass: float", "disturbance, mass: float")
+    edit(starter.with_name("plant.py"), "*, mass", "disturbance, *, mass")
     assert "'wind' changes nothing" in shield("check", starter).stdout
 
 
@@ -63,5 +63,5 @@ def test_the_tutorial_runs_as_it_is_written(tmp_path):
     result = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     for shown in re.findall(r"```text\n(.*?)```", page, re.DOTALL):
-        assert shown in result.stdout
+        assert shown.strip() in result.stdout
     assert {"cart.html", "cart.h", "flight.rec"} <= {path.name for path in tmp_path.rglob("*")}

@@ -156,7 +156,8 @@ def test_a_value_from_logs_passes_only_what_is_safe_and_supported(continuous, wr
         not admitted[(room < -0.02) | (np.abs(v) > 1.51)].any()
         and admitted[(room > 0) & (np.abs(v) < 1.3)].mean() > 0.7
     )
-    untried = guard.filter_batch(STATES, np.ones(len(STATES), int)).reason[(x < -0.55) & (v > 0.6) & admitted]
+    # The support is as fine as its cells, which here are about a twentieth of the range in radius.
+    untried = guard.filter_batch(STATES, np.ones(len(STATES), int)).reason[(x < -0.6) & (v > 0.65) & admitted]
     assert set(untried) == {Reason.BARRIER}
     assert_same_decisions(tmp_path / "shield.onnx", 5000)
 

@@ -101,8 +101,8 @@ class ContinuousCandidates:
         self._g, self._space = g, networks.space
         centre, half = map(g.constant, self._space.scale())
         self.fallback = self._clipped(g("Add", g("Mul", networks.add_fallback(g, point), half), centre))
-        # Only a finite number less itself is 0.
-        self.valid, self.proposed = g("Add", g("Sub", "action", "action"), g.constant(1)), self._clipped("action")
+        finite = g("Less", g("Abs", "action"), g.constant(np.inf))
+        self.valid, self.proposed = g("Cast", finite, to=TensorProto.FLOAT), self._clipped("action")
         self._end = self.proposed
         if support is not None:
             supported, cell = support.add_to(g, point)

@@ -27,6 +27,10 @@ def graph_code(data: bytes) -> str:
         raise ShieldError(f"This file's graph cannot be turned into C: {error}") from error
     # So that several shields can be linked into one program.
     code = re.sub(r"^extern const .*\n|^_Bool graph_load\(.*\n(?: .*\n)*}\n", "", code, flags=re.MULTILINE)
+    # A dense layer may then be compiled by itself, where only `restrict` lets its loops be vectorised.
+    code = re.sub(
+        r"^(EMX_NODE_FN void node\d+_gemm\(.* output\[)", r"DENSE_LAYER \1restrict ", code, flags=re.MULTILINE
+    )
     return re.sub(r"^(?=const |void graph\()", "static ", code, flags=re.MULTILINE)
 
 

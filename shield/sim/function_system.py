@@ -50,6 +50,7 @@ class FunctionSystem:
         self._function = partial(self._function, **given.kwargs)
         self._disturbances = Disturbances(given.disturbances)
         self._who = f"The step function {given.step or given.builtin}"
+        self._who += ", which also gets the disturbances," * bool(given.disturbances)
         self.altering_wrappers: list[str] = []
         self.names = list(given.state)
         self.parts: list[Part] = []

@@ -78,13 +78,16 @@ class MujocoSimulator:
             views = [self._find("geom", part, key).friction[:1]]
         else:
             raise ShieldError(f"{key}: Expected push:BODY:x (or y, z), mass:BODY or friction:GEOM.")
-        own = [view.copy() for view in views]
+        own, scratch = [view.copy() for view in views], mujoco.MjData(self._model)
 
         def scale(factor: float) -> None:
             if factor <= 0:
                 raise ShieldError(f"{key}: This is a factor on the model's own value, such as [0.8, 1.2].")
-            for view, values in zip(views, own, strict=True):
-                view[:] = factor * values
+            if views[0][0] != factor * own[0][0]:
+                for view, values in zip(views, own, strict=True):
+                    view[:] = factor * values
+                # MuJoCo keeps constants that follow from the masses.
+                mujoco.mj_setConst(self._model, scratch)
 
         return scale
 

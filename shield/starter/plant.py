@@ -5,7 +5,7 @@ import numpy as np
 DT = 0.02  # seconds for each step, as system.dt in plant.yaml
 
 
-def step(state: np.ndarray, action: np.ndarray, mass: float = 2.0) -> np.ndarray:
+def step(state: np.ndarray, action: np.ndarray, *, mass: float = 2.0) -> np.ndarray:
     """The next states, for many states at once.
 
     `state` has a row for each, and a column for each name under system.state. `action` has each row's index
