@@ -51,11 +51,12 @@ class OnnxBackend:
         return self._session._sess.run(self._outputs, inputs, _RUN)
 
     def bind(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Callable[[], object]:
-        binding = self._one_row.io_binding()
+        session = self._one_row
+        binding = session.io_binding()
         for arrays, bind in ((inputs, binding.bind_input), (outputs, binding.bind_output)):
             for name, array in arrays.items():
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        return partial(self._one_row._sess.run_with_iobinding, binding._iobinding, _RUN)
+        return partial(session._sess.run_with_iobinding, binding._iobinding, _RUN)
 
     @cached_property
     def _one_row(self) -> onnxruntime.InferenceSession:

@@ -79,7 +79,14 @@ class Shield:
                 )
         elif guard.manifest.claim is None and not guard.manifest.admits_no_start:
             raise ShieldError(f"{name} carries no measured claim. Make it with `shield export`.")
+        guard.warm_up()
         return guard
+
+    def warm_up(self) -> None:
+        """Take the milliseconds that a first decision needs now, and not in the loop."""
+        self.filter(
+            np.full(self._width, np.nan), np.full(self._action_row, self._actions.invalid), self.initial_memory()
+        )
 
     @property
     def threshold(self) -> float:
@@ -104,7 +111,8 @@ class Shield:
         except IndexError:
             slot = Slot(self.manifest, self._backend)
         try:
-            slot.write_observation(*(observation.tolist() if type(observation) is ndarray else _flat(observation)))
+            floats = type(observation) is ndarray and observation.dtype.kind == "f"
+            slot.write_observation(*(observation.tolist() if floats else _flat(observation)))  # type: ignore[union-attr]
             if self._is_plain and type(action) is int and memory is None:
                 slot.write_action(action)
             else:
@@ -256,9 +264,9 @@ class Shield:
 def _flat(values: Any) -> Any:
     """The numbers in the usual forms of input. Any other form takes the slower way, which explains what is wrong."""
     kind = type(values)
-    if kind is ndarray:
+    if kind is ndarray and values.dtype.kind in "fiub":
         return values.tolist()
-    if kind is list or kind is tuple:
+    if (kind is list or kind is tuple) and _NUMBERS.issuperset(map(type, values)):
         return values
     return (_number(values),)
 

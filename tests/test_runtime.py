@@ -158,3 +158,9 @@ def test_a_wrapped_controller_cannot_hide_the_state_from_the_shield(cartpole):
     assert safe.last_decision.reason == Reason.LOW_VALUE
     safe.reset()
     assert safe.last_decision is None
+
+
+@pytest.mark.parametrize("observation", [[np.complex128(5j), 0, 0, 0], np.zeros(4, "m8[ns]")])
+def test_what_is_no_real_number_is_refused_though_it_converts_to_one(cartpole, observation):
+    with pytest.raises(ShieldError, match="real numbers"):
+        cartpole.filter(observation, 0)

@@ -163,6 +163,26 @@ def test_ticks_lost_to_a_hold_up_are_counted_and_not_made_up_for():
     assert (counters.ticks, counters.skipped_ticks) == (41, 9)
 
 
+def test_a_reading_that_goes_stale_within_its_tick_is_not_acted_on():
+    def controller(observation):
+        rig.clock.time += 0.5
+        return 1
+
+    rig = Rig(controller)
+    rig.loop.run(ticks=1)
+    assert (rig.ticks["fault"][0], rig.ticks["reason"][0]) == (Fault.SENSOR_STALE, Reason.INVALID_OBSERVATION)
+
+
+def test_changing_a_tick_changes_no_later_action():
+    def sensor(rig):
+        if rig.loop.last_tick:
+            rig.loop.last_tick.observation[:] = 0
+
+    rig = Rig(sensor=sensor)
+    rig.loop.run(ticks=3)
+    assert set(rig.ticks["reason"]) == {Reason.INVALID_OBSERVATION}
+
+
 def test_a_wrong_rate_or_deadline_is_refused():
     with pytest.raises(ShieldError, match="100 Hz, and not 1000 Hz"):
         Rig(rate=1000)
@@ -254,17 +274,18 @@ def test_the_loop_outlives_a_controllers_process_and_answers_a_signal_with_the_e
     with subprocess.Popen([sys.executable, tmp_path / "program.py", failure], **pipes, **heed) as process:
         first = [float(process.stdout.readline()) for _ in range(5)]
         process.send_signal(number)
+        process.send_signal(number)
         # The pipe closes only when the controller's process has gone too.
         last = float(process.stdout.read().split()[-1])
     assert first == pytest.approx([guard.fallback([[0.98, 0.2, 0.5]]).item()] * 5, abs=1e-4)
     assert [last] == guard.manifest.emergency_action != first[:1] and process.returncode == -number
 
 
-def test_a_controller_that_cannot_be_sent_to_a_process_is_refused_before_any_action():
+def test_a_controller_that_cannot_be_sent_to_a_process_is_refused_with_the_emergency_action():
     rig = Rig(own_process=True)
     with pytest.raises(ShieldError, match="top level of a module"):
         rig.loop.run(ticks=1)
-    assert not rig.actions
+    assert rig.actions == [rig.guard.manifest.emergency_action]
 
 
 def test_shield_run_drives_the_simulated_plant_and_records_it(tmp_path):

@@ -20,19 +20,22 @@ class ControllerProcess:
         # A fork would copy locks that other threads hold.
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, controller), name="shield controller", daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs,), name="shield controller", daemon=True)
+        self._process.start()
+        theirs.close()
         try:
-            self._process.start()
+            # Not sent with the start, which would wait for good if a large one met a child that had died.
+            self._connection.send(controller)
+            if self._connection.poll(_MOST_SECONDS_TO_START) and self._connection.recv():
+                return
         except (pickle.PicklingError, AttributeError, TypeError) as error:
+            self.close()
             raise ShieldError(
                 f"The controller cannot be sent to its own process ({error}). "
                 "Give a function, or an object of a class, that is defined at the top level of a module."
             ) from error
-        finally:
-            theirs.close()
-        with suppress(EOFError):
-            if self._connection.poll(_MOST_SECONDS_TO_START) and self._connection.recv():
-                return
+        except (EOFError, ConnectionError):
+            pass
         self.close()
         raise ShieldError(
             "The controller's process did not start. It imports your main module, "
@@ -51,10 +54,11 @@ class ControllerProcess:
         self._process.join()
 
 
-def _serve(connection: Connection, controller: Callable[[Any], Any]) -> None:
+def _serve(connection: Connection) -> None:
     # Ctrl-C reaches the whole process group, and it is the loop that decides when to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    controller = connection.recv()
     connection.send(True)
     with suppress(EOFError, BrokenPipeError):
         while True:

@@ -23,6 +23,7 @@ class Recorder:
         # A bytearray touches its pages now, and not in the loop.
         self._header, self._bytes = header, bytearray(capacity * kind.itemsize)
         self._ring = np.frombuffer(self._bytes, kind)
+        self._rows_at_a_time = 1 + _BYTES_AT_A_TIME // kind.itemsize
         self._added = self._written = self.errors = 0
         self._closing = threading.Event()
         self._writer: threading.Thread | None = None
@@ -32,7 +33,11 @@ class Recorder:
         self._added += 1
 
     def recording(self) -> Recording:
-        return Recording.of(self._header, np.frombuffer(bytes(self._bytes), self._ring.dtype))
+        rows = np.empty(min(self._added, len(self._ring)), self._ring.dtype)
+        copy, step = rows.view(np.uint8), self._ring.itemsize * self._rows_at_a_time
+        for start in range(0, len(copy), step):
+            copy.data[start : start + step] = self._bytes[start : min(start + step, len(copy))]
+        return Recording.of(self._header, rows)
 
     def open(self, path: Path) -> None:
         try:
@@ -65,7 +70,7 @@ class Recorder:
         with path.open("r+b") as file:
             while written < end:
                 first = written % capacity
-                rows = min(end - written, capacity - first, 1 + _BYTES_AT_A_TIME // size)
+                rows = min(end - written, capacity - first, self._rows_at_a_time)
                 file.seek(start + first * size)
                 file.write(self._bytes[first * size : (first + rows) * size])
                 written += rows

@@ -73,7 +73,9 @@ class Recording(NamedTuple):
     def of(cls, header: Header, ring: Array) -> "Recording":
         """Rows numbered 0 have not been written."""
         order = np.argsort(ring["number"], kind="stable")
-        return cls(header, ring[order[ring["number"][order] > 0]])
+        # As plain bytes, rows are copied without the GIL.
+        rows = ring.view(np.uint8).reshape(-1, ring.itemsize)[order[ring["number"][order] > 0]]
+        return cls(header, rows.reshape(-1).view(ring.dtype))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recording":

@@ -116,9 +116,10 @@ class Supervisor:
             raise ShieldError(f"Run for a positive number of seconds, not {seconds}.")
         self._has_run = True
         with deferred_signals(self.stop), ExitStack() as cleanup:
-            self._start_helpers(cleanup)
             self._begun = self._clock.now()
             try:
+                self._start_helpers(cleanup)
+                self._begun = self._clock.now()
                 self._loop(math.inf if seconds is None else seconds, math.inf if ticks is None else ticks)
             except BaseException:
                 # The first error is the one to report.
@@ -169,8 +170,7 @@ class Supervisor:
         # A controller that spins in Python keeps the GIL this long each time that the loop asks for it.
         cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), _GIL_TURN * self.period))
-        # The first decision is the slow one.
-        self.guard.filter(self._no_reading, self._no_action, self._memory)
+        self.guard.warm_up()
 
     def _loop(self, seconds: float, ticks: float) -> None:
         slot, slots = 0, seconds / self.period - 1e-9
@@ -187,7 +187,7 @@ class Supervisor:
 
     def _tick(self, due: float) -> None:
         start = self._clock.now()
-        fault, observation, seen = self._sense(start)
+        fault, observation, seen, taken = self._sense(start)
         proposed, asked = self._no_action, self._clock.now()
         if not fault and np.isfinite(observation).all():
             if not self._call(self._asking, seen, start + self.deadline):
@@ -198,6 +198,9 @@ class Supervisor:
                 proposed = self._asking.answer
         if self.stopping:
             return
+        # Asked again, since the process may have been held up.
+        if fault == Fault.SENSOR_STALE or (taken is not None and self._is_stale(taken)):
+            fault, observation = Fault.SENSOR_STALE, self._no_reading
         tick = self._act(due, start, self._clock.now() - asked, observation, proposed, fault)
         self._ticks += 1
         self._reasons[Reason(tick.reason)] += 1
@@ -209,22 +212,23 @@ class Supervisor:
             else:
                 self._dropped += 1
 
-    def _sense(self, start: float) -> tuple[Fault, Array, Any]:
-        """Any fault, the observation for the shield, and the sensor's own for the controller."""
+    def _sense(self, start: float) -> tuple[Fault, Array, Any, float | None]:
+        """Any fault, the observation for the shield, the sensor's own for the controller, and when it was taken."""
         answered = self._call(self._reading, None, start + _SENSOR_DEADLINE * self.period)
         failed = answered and self._reading.failed
         row, seen, taken, damaged = self._reading.answer if answered and not failed else (None, None, None, True)
         if self._damaged is not None and self.guard.has_budget and self._ticks:
             self._memory = spend(self._memory, damaged)
         if row is None:
-            return Fault.SENSOR_ERROR if failed else Fault.SENSOR_MISSING, self._no_reading, None
+            return Fault.SENSOR_ERROR if failed else Fault.SENSOR_MISSING, self._no_reading, None, None
+        return Fault.SENSOR_STALE if self._is_stale(taken) else Fault.NONE, row, seen, taken
+
+    def _is_stale(self, taken: Any) -> bool:
         # A time from the future is by some other clock, and says nothing of the age.
-        if taken is not None and not abs(self._clock.now() - taken) <= self.max_age:
-            return Fault.SENSOR_STALE, self._no_reading, None
-        return Fault.NONE, row, seen
+        return not abs(self._clock.now() - taken) <= self.max_age
 
     def _read(self, _: None) -> tuple[Array | None, Any, float | None, bool]:
-        damaged, seen, taken = bool(self._damaged and self._damaged()), self._sensor(), None
+        damaged, seen, taken = bool(self._damaged and self._damaged()), self._sensor(), self._clock.now()
         if isinstance(seen, Reading):
             seen, taken = seen.observation, float(seen.time)
         if seen is None:
@@ -261,8 +265,10 @@ class Supervisor:
             raise ActuatorError(f"The actuator raised {error!r}, so the loop has stopped.") from error
         finally:
             number = self.last_tick.number + 1 if self.last_tick else 1
+            # The user's callback gets these.
+            copies = observation.copy(), proposed.copy()
             times = due - self._begun, start - due, thinking, self._clock.now() - due
-            self.last_tick = tick = Tick(number, *times, observation, proposed, applied, value, reason, fault, before)
+            self.last_tick = tick = Tick(number, *times, *copies, applied, value, reason, fault, before)
             self._recorder.add(tick)
         return tick
 

@@ -56,7 +56,10 @@ def _digest(data: bytes) -> str:
 
 
 def _build(guard: Shield, cache: Path) -> bytes:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
+    try:
+        compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise ShieldError(f"The variable CC is not a command: {error}.") from error
     if not shutil.which(compiler[0]):
         raise ShieldError(
             f"The native backend needs a C compiler, and found no '{compiler[0]}'. Install gcc or clang, "

@@ -71,5 +71,4 @@ def decision_microseconds(guard: Shield) -> Array:
         begun = time.perf_counter()
         guard.filter(observation, action, memory)
         times.append(time.perf_counter() - begun)
-    # The first call prepares the rest.
-    return 1e6 * np.array(times[1:])
+    return 1e6 * np.array(times)
