@@ -104,6 +104,8 @@ class Manifest(Record):
     claim: Claim | None
     """None while a candidate is being measured, in a file that admits no start, and in one from logs alone."""
     admits_no_start: bool = False
+    from_logs: bool = False
+    """What the logs do not support never passes. This stays so when a simulator has measured the file."""
     unmeasured: Unmeasured | None = None
     barrier: BarrierClaim | None = None
     memory: list[MemoryColumn] = Field(default_factory=list)

@@ -40,6 +40,11 @@ class Part(Record):
         return math.prod(self.shape)
 
 
+def part_names(parts: list[Part]) -> list[str]:
+    """One for each value: its key, and its index if the key has several."""
+    return [part.key + f".{i}" * (part.size > 1) for part in parts for i in range(part.size)]
+
+
 def describe_parts(parts: list[Part]) -> str:
     # Entries are found by key, so their order does not matter.
     return f"a Dict of {', '.join(sorted(f'{part.key} ({part.size})' for part in parts))}"

@@ -125,6 +125,8 @@ def test_a_bad_entry_is_reported_with_its_file_and_row(column, entry, message, c
         (lambda text: logged(30).with_columns(t=pl.col("t") * 1000).write_csv(), "about 50 apart"),
         (lambda text: logged(30).with_columns(x=pl.col("x") * 1000).write_csv(), "ranges and units"),
         (lambda text: "run;t;x;v;action\n1;0;1,234;5;0\n", "may mark decimals or thousands"),
+        (lambda text: "run;t;x;v;action\n1;0;999;5;0\n1;1;1.001;5;0\n", "row 3: .* may mark decimals or thousands"),
+        (lambda text: 'run,t,x,v,action,note\n1,0,0,0,0,"a\n1,1,0,0,0,b"\n', "row 2: a quote is left open"),
         (lambda text: text.splitlines()[0], "no rows of data"),
         (lambda text: b"", "empty"),
         (lambda text: b"PAR1" + bytes(range(200)), "cannot be read as a table"),
@@ -133,6 +135,41 @@ def test_a_bad_entry_is_reported_with_its_file_and_row(column, entry, message, c
 def test_a_log_that_is_wrong_or_ambiguous_is_refused(spoil, message, clean, read):
     with pytest.raises(ShieldError, match=message):
         read(spoil(clean))
+
+
+def test_names_are_matched_as_they_are_written(clean, read):
+    config = CONFIG.replace("x:", "Höhe:").replace(" v:", " ^v$:").replace("[left, right]", "[1, stop]")
+    text = clean.replace(",x,v,", ",Höhe,^v$,").replace(",1\n", ",stop\n").replace(",0\n", ",1.0\n")
+    assert_true_steps(read(text.encode("cp1252"), config))
+
+
+def test_a_reward_that_is_a_row_late_is_refused(read):
+    table = logged(30).with_columns(r=-100 * pl.col("action").is_null().cast(int))
+    with pytest.raises(ShieldError, match="beside the action that earned it"):
+        read(table.write_csv(), CONFIG.replace("time: t", "reward: r, time: t") + "damage: {reward_at_most: -50}")
+
+
+def test_the_model_learns_endings_that_no_constraint_explains(read, tmp_path):
+    fatal = (pl.col("x") > 0.2) & (pl.col("x") < 0.4) & (pl.col("v").abs() < 0.3) & (pl.col("action") == 1)
+    read(logged(500).with_columns(end=fatal).write_csv(), CONFIG.replace("time: t", "terminated: end, time: t"))
+    model = LogSystem(*load_config(tmp_path / "logs.yaml")).model
+    ends = model(np.array([[0.3, 0], [0.3, 0], [-0.3, 0]]), np.array([1, 0, 1]), np.random.default_rng(0))[1]
+    assert ends.tolist() == [True, False, False]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_dict_from_minari_is_read_by_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    box, never = gymnasium.spaces.Box(-9, 9, (1,)), [False] * 200
+    seen = {"x": np.full((201, 1), 0.5, np.float32), "v": np.full((201, 1), 2, np.float32)}
+    episode = EpisodeBuffer(
+        None, observations=seen, actions=[0] * 200, rewards=[0] * 200, terminations=never, truncations=never
+    )
+    spaces = {"observation_space": gymnasium.spaces.Dict(x=box, v=box), "action_space": gymnasium.spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("mass-v0", [episode], **spaces)
+    (tmp_path / "a.yaml").write_text("system: {logs: {minari: mass-v0}, state: {v: [1, 3], x: [0, 1]}}")
+    system = LogSystem(*load_config(tmp_path / "a.yaml"))
+    assert dict(zip(system.names, system.steps.observation[0], strict=True)) == {"x": 0.5, "v": 2}
 
 
 def learn(folder, *settings):

@@ -60,7 +60,8 @@ def test_the_safe_set_is_that_of_the_worst_disturbance(settings, write_plant, tm
     room, passes = room_to_stop(STATES, braking=0.6), admitted(guard, STATES)
     assert not passes[room < -0.02].any() and passes[room > 0].mean() > 0.8
     assert "the worst found within" in shield("inspect", tmp_path / "shield.onnx").stdout
-    assert evaluation(tmp_path / "shield.onnx", tmp_path / "plant.yaml", *settings)["failures"] <= 6
+    plant = [each for each in settings if "system" in each]
+    assert evaluation(tmp_path / "shield.onnx", tmp_path / "plant.yaml", *plant)["failures"] <= 6
 
 
 def test_eval_tries_a_plain_shield_under_what_it_was_not_made_for(write_plant, tmp_path):
@@ -70,7 +71,8 @@ def test_eval_tries_a_plain_shield_under_what_it_was_not_made_for(write_plant, t
     for change in (WIND, "--set=system.delay=3", "--set=system.noise.v=0.3", "--set=system.kwargs.mass=1.5"):
         assert evaluation(file, config, change, status=1)["failures"] > 60
     text = shield("eval", "cartpole", "--episodes", 50, "--set", "system.kwargs.push=6", status=1).stdout
-    assert "With system.kwargs.push=6" in text
+    assert 'With system.kwargs = {"push": 6}, where the file has none' in text
+    assert "the file fixes this" in refusal("eval", "cartpole", "--set", "override.mode=smooth")
     assert "never trusted" in refusal("eval", "cartpole", "--set", "margin=evil.py:margin")
 
 
@@ -164,7 +166,9 @@ def test_every_command_takes_a_file_with_a_delay(late, tmp_path):
     assert evaluation(file, config[1], "--set=system.delay=6", status=1)["failures"] > 60
     shield("run", file, *config, "--seconds", 0.3, "--record", tmp_path / "flight")
     shield("replay", tmp_path / "flight", file)
-    shield("report", file, *config, "--episodes", 20, "--out", tmp_path / "report.html")
+    (tmp_path / "prompt.yaml").write_text(MASS.replace("plant.py", str(late / "plant.py")))
+    shield("report", file, "--config", tmp_path / "prompt.yaml", "--episodes", 20, "--out", tmp_path / "a.html")
+    assert "system.delay = 0, where the file has 2" in (tmp_path / "a.html").read_text()
 
 
 def test_noise_at_an_end_stop_overrides_nothing(tank, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 
 import shield
-from shield import Reason, Shield
+from shield import Reason, Shield, ShieldError
 
 UPRIGHT = [0.0, 0.0, 0.0, 0.0]
 FALLING_RIGHT = [0.0, 0.0, 0.15, 0.9]

@@ -93,6 +93,7 @@ def _calibrated_file(trainee: Trainee, config: Config, report: Callable[[str], N
         "barrier": None if barrier is None or isinstance(barrier, Support) else barrier.claim,
         "memory": memory_columns(config, plant),
         "overreach": _overreach(trainee),
+        "from_logs": trainee.run.config.system.logs is not None,
         "seed": seed,
         "config": config.model_dump(mode="json"),
     }

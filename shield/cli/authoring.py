@@ -42,7 +42,11 @@ def check(
     found = [*text.plant_rows(draft), *text.conditions(draft), ("Learner", ", and ".join(filter(None, learners)))]
     if trainee.logs is not None:
         steps = trainee.logs.steps
-        found.append(("Logs", f"{len(steps.action):,} steps, in {steps.begins.sum():,} unbroken runs"))
+        outcome = trainee.logs.outcomes(steps)
+        harm = f"{outcome.unsafe().sum():,} fail" + f", and {outcome.damage.sum():,} do damage" * bool(
+            trainee.run.barrier
+        )
+        found.append(("Logs", f"{len(steps.action):,} steps, in {steps.begins.sum():,} unbroken runs; {harm}"))
     say(text.rows(*found, *(("Warning", warning) for warning in warnings)))
     train = ["shield", "train", config, "--out", f"runs/{Path(config).stem}", *(f"--set={s}" for s in settings or ())]
     say(f"\nNo {'error' if warnings else 'mistake'} found. Next: {shlex.join(train)}")

@@ -92,14 +92,14 @@ def evaluate(
             with from_extra("report"):
                 from shield.report import video as filming
             filming.check_video_destination(video, overwrite)
-        given, changes = given_config(config), list(settings or ())
-        plant = evaluation.plant_for(guard, given, changes)
+        given = given_config(config)
+        plant = evaluation.plant_for(guard, given, settings or ())
         if rollout is not None:
             # The model stays as it was, so that --set shows what its errors cost.
             guard = evaluation.with_rollout_on(evaluation.plant_for(guard, given), guard, rollout)
-            changes.append(f"a rollout check of {rollout} steps")
         result = evaluation.evaluate(guard, plant, controller, episodes, horizon, seed, show)
-        result = result.model_copy(update={"changes": tuple(changes)})
+        if rollout is not None:
+            result = result.model_copy(update={"changes": (*result.changes, f"a rollout check of {rollout} steps")})
         if video is not None:
             film = filming.video(guard, plant, controller, result.horizon, seed, video.suffix)
             write_files({video: film}, overwrite, "--video")

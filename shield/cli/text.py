@@ -91,12 +91,14 @@ def plant_rows(manifest: Manifest) -> list[tuple[str, str]]:
         for name, low, high, periodic in zip(seen.names, seen.low, seen.high, seen.periodic, strict=True)
     ]
     system = config.get("system", {})
+    logs = system.get("logs") or {}
+    can_terminate = system.get("env") or logs.get("minari") or logs.get("terminated")
     constraints = [_limits(named("observation", name), *pair) for name, pair in config.get("constraints", {}).items()]
     constraints += [f"{config[key]} >= 0" for key in ("margin", "simulator_margin") if config.get(key)]
     constraints += [f"{one} touches none of {', '.join(rest)}" for one, rest in config.get("no_contact", {}).items()]
     if config.get("damage"):
         constraints.append(_damage(config["damage"]))
-    elif system.get("env") and config.get("safe_ending") is not True:
+    elif can_terminate and config.get("safe_ending") is not True:
         constraints.append("no termination" + " but a safe one" * bool(config.get("safe_ending")))
     return [
         ("Plant", str(system.get("env") or system.get("builtin") or system.get("step") or "known from logs")),

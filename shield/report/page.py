@@ -21,6 +21,7 @@ from shield.report.experiments import decision_microseconds, trade_off
 from shield.report.slices import draw_slices
 from shield.runtime import Shield
 from shield.sim.delay import facing
+from shield.sim.evaluation import changed_conditions
 from shield.sim.plant import Episodes, Plant
 from shield.sim.recorded import record_episode
 
@@ -80,6 +81,7 @@ def _simulated(guard: Shield, plant: Plant, controller: str, episodes: int | Non
     return {
         "controller": controller,
         "horizon": horizon,
+        "changes": changed_conditions(manifest, plant),
         "episodes": _image(charts.draw_episodes(manifest, *pair)),
         "shielded": pair[0],
         "unshielded": pair[1],

@@ -24,6 +24,7 @@ from shield.sim.seeds import Rng
 from shield.sim.system import Fleet, Step
 from shield.sim.transition_table import TableFleet, TransitionTable
 from shield.sim.user_code import blame
+from shield.spaces import part_names
 
 _PLACEMENT_TRIALS = 1500
 _TABLE_TRIALS = 4000
@@ -165,7 +166,7 @@ class EnvSystem:
                 f"with up to {MAX_OBSERVATIONS} values."
             )
         self.kind, width = "box", len(self.declared_bounds.low)
-        by_key = [part.key + f".{i}" * (part.size > 1) for part in self.parts for i in range(part.size)]
+        by_key = part_names(self.parts)
         self.names = by_key or [str(index) for index in range(width)]
         given = {self.names[int(n)] if n.isdecimal() and int(n) < width else n: r for n, r in config.state.items()}
         if config.names_state() and not by_key:

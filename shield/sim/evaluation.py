@@ -1,5 +1,6 @@
 """One controller with and without a shield, on the same seeds."""
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from shield.sim.user_controllers import onnx_controller, python_controller
 from shield.spaces import Record
 
 BUILTIN_CONTROLLERS = ["hostile", *HOSTILE, "fallback"]
+_FIXED = "override", "claim", "learner", "barrier", "emergency_action", "system.state"
+_CONDITIONS = "disturbances", "noise", "delay", "kwargs"
 
 
 class Measured(Record):
@@ -61,7 +64,7 @@ class Evaluation(Record):
     barrier_broken: bool
     """One episode over its damage budget refutes a claim that holds almost surely."""
     claim_refuted: bool
-    changes: tuple[str, ...] = ()
+    changes: tuple[str, ...]
     """How this run differs from the one that the claim is about."""
 
 
@@ -96,6 +99,18 @@ def with_rollout_on(plant: Plant, guard: Shield, steps: int) -> Shield:
     return guard.with_rollout(plant.undelayed.next_states, steps, plant.constraints.function)
 
 
+def changed_conditions(manifest: Manifest, plant: Plant) -> tuple[str, ...]:
+    """How the plant's config differs from the one that the claim was measured on."""
+    now, then = plant.config.model_dump(mode="json"), manifest.config
+    pairs = {f"system.{key}": (now["system"][key], then.get("system", {}).get(key)) for key in _CONDITIONS}
+    pairs["constraints"] = now["constraints"], then.get("constraints")
+    return tuple(
+        f"{key} = {json.dumps(ours)}, where the file has {json.dumps(theirs) if theirs else 'none'}"
+        for key, (ours, theirs) in pairs.items()
+        if (ours or None) != (theirs or None)
+    )
+
+
 def check_plant_fits(manifest: Manifest, plant: Plant) -> None:
     sensed, expected = first_values(plant.region.observations, plant.width), manifest.observations.names
     manifest.check_fit(sensed.describe(), plant.actions.describe(), plant.system.dt)
@@ -106,6 +121,9 @@ def check_plant_fits(manifest: Manifest, plant: Plant) -> None:
 def _changed(config: Config, settings: Sequence[str]) -> Config:
     if not settings:
         return config
+    for setting in settings:
+        if setting.strip().startswith(_FIXED):
+            raise ShieldError(f"--set {setting}: the file fixes this. Here, --set changes only the plant.")
     # Imported late, so that the base install needs no YAML.
     from shield.sim.config_file import change_config
 
@@ -146,6 +164,7 @@ def evaluate(
         claimed_failure_rate=claim.failure_rate if guard.manifest.claim else None,
         barrier_broken=broken,
         claim_refuted=bool(guard.manifest.claim) and refuted,
+        changes=changed_conditions(guard.manifest, plant),
     )
 
 

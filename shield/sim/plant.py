@@ -161,6 +161,9 @@ class Plant:
 
     def judge(self, before: Array, actions: Array, step: Step) -> Outcome:
         step = step._replace(observation=self.region.wrapped(step.observation))
+        if self.config.system.delay:
+            # What took effect is the oldest action in flight.
+            actions = before[:, self.width :][:, : actions[0].size].reshape(actions.shape).astype(actions.dtype)
         ending = step.truncated.astype(np.int8)
         ending[~self.region.contains(step.observation)] = Ending.LEFT_REGION
         if step.terminated.any():

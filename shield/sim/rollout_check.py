@@ -34,6 +34,8 @@ class RolloutShield(Shield):
                 "A rollout follows one exact path, so it cannot stand in for a file with a barrier, a hold, "
                 "a delay, noise or disturbances."
             )
+        if manifest.from_logs:
+            raise ShieldError("A rollout would pass what the logs do not support. With a model, train on the model.")
         if not callable(step) or not (isinstance(steps, int) and 0 <= steps <= MAX_STEPS):
             raise ShieldError(f"Give the step function itself, and a number of steps from 0 to {MAX_STEPS:,}.")
         self._recipe = guard, step, steps, margin

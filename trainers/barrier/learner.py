@@ -120,7 +120,9 @@ class BarrierLearner:
         }
 
     def _read_logs(self, logs: "LogSystem") -> None:
-        steps, outcome = logs.steps, logs.outcomes(logs.steps)
+        # Only a value has a threshold to set on held-out steps.
+        steps = logs.training if self._plant.config.has_value() else logs.steps
+        outcome = logs.outcomes(steps)
         pairs = self.cells.of(steps.observation) * self.cells.actions + self._plant.choices.index(steps.action)
         reached = np.where(steps.has_next | steps.terminated, self.cells.reached(outcome), UNKNOWN)
         self.barrier.observe(pairs, reached, outcome.damage)

@@ -15,8 +15,8 @@ from shield.trainers.soap import Soap
 
 _HIDDEN = [64, 64, 64]
 _UPDATES, _RATE, _MOST_STEPS = 2000, 6e-3, 2_000_000
-# A step counts as terminating from this chance on.
-_LOG_ODDS_OF_ENDING = -2.0
+# A step counts as terminating from these odds on, which the weight on endings has raised.
+_LOG_ODDS_OF_ENDING = 0.0
 
 
 class StepModel:
@@ -32,8 +32,9 @@ class StepModel:
         self._network = network = Perceptron(plant, _HIDDEN, plant.width + 1, rng, extra_inputs=inputs)
         # Where the constraints explain a termination, they also foresee it better.
         ends = steps.terminated & plant.constraints.hold(steps.reached)
-        ends &= steps.has_next | (not plant.config.has_constraints())
         self._may_end = bool(ends.any())
+        # A few endings among many steps would otherwise be learned as none.
+        rarity = torch.tensor(float(len(ends) / max(ends.sum(), 1)) ** 0.5)
 
         targets = (change - self._mean) / self._spread
         data = [self._features(steps.observation, steps.action), *map(network.tensor, (targets, steps.has_next, ends))]
@@ -41,8 +42,12 @@ class StepModel:
         for done, (features, wanted, known, ending) in enumerate(batches([data], _UPDATES, rng)):
             output = network.forward(features)
             misfit = ((output[:, :-1] - wanted).square() + 1e-4).sqrt().mean(dim=1) * known
-            surprise = torch.nn.functional.binary_cross_entropy_with_logits(output[:, -1], ending) * self._may_end
-            descend(optimiser, misfit.mean() + surprise, _RATE * min(1, (done + 1) / 50) * (1 - done / _UPDATES))
+            surprise = torch.nn.functional.binary_cross_entropy_with_logits(output[:, -1], ending, pos_weight=rarity)
+            descend(
+                optimiser,
+                misfit.mean() + surprise * self._may_end,
+                _RATE * min(1, (done + 1) / 50) * (1 - done / _UPDATES),
+            )
         sample = np.flatnonzero(steps.has_next)[:20_000]
         self._errors = targets[sample] - self._output(steps.observation[sample], steps.action[sample])[:, :-1]
 

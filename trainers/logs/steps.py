@@ -1,5 +1,6 @@
 """The steps that logs hold: from a row's state, by its action, to the next row's state."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from shield.trainers.logs.table_file import TableFile
 
 # Two rows are one step apart if their times differ from that by no more than this share of a step.
 _JITTER = 0.25
+_NO_NUMBER = 10**15
 _HELD_OUT_EVERY, _LEAST_PIECES = 5, 20
 
 
@@ -68,9 +70,12 @@ def read_steps(path: Path, config: Config, space: Actions) -> Steps:
         file.refuse(file.is_empty(name) & _unsorted(linked & ~terminated[order], order), name, "in mid-episode.")
     if logs.reward and not damage:
         file.refuse(np.isnan(rewards) & acted, logs.reward, "which is not a finite number.")
-    states, actions, acted, terminated, rewards = (
-        each[order] for each in (states, actions, acted, terminated, rewards)
-    )
+        misplaced = ~acted & (np.nan_to_num(rewards) != 0)
+        file.refuse(
+            misplaced, logs.reward, "in a row with no action. Put each reward beside the action that earned it."
+        )
+    states, actions, acted, rewards = states[order], actions[order], acted[order], rewards[order]
+    terminated = terminated[order]
     # A last row, with no action, speaks of the step that led to it.
     last = np.flatnonzero(linked & ~np.roll(acted, -1))
     terminated[last] |= terminated[last + 1]
@@ -88,11 +93,12 @@ def _read_actions(file: TableFile, columns: list[str], space: Actions) -> Array:
     """[rows, parts], with NaN where there is none."""
     if isinstance(space, ContinuousActions):
         return np.stack([file.numbers(name, may_be_empty=True) for name in columns], axis=1)
-    try:
-        # Names that are numbers, such as -1 and 1, are what the log holds.
-        meanings, words = np.array(space.names, dtype=float), None
-    except ValueError:
-        meanings, words = np.arange(len(space.names)), {name.lower(): index for index, name in enumerate(space.names)}
+    # If any name is a number, such as -1, then the log holds names and no indices.
+    numbered = {name: float(name) for name in space.names if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", name)}
+    meanings = np.array(
+        [numbered.get(name, index + _NO_NUMBER * bool(numbered)) for index, name in enumerate(space.names)]
+    )
+    words = {name: int(meaning) for name, meaning in zip(space.names, meanings, strict=True) if name not in numbered}
     logged = file.numbers(columns[0], words, may_be_empty=True)
     file.refuse(
         ~np.isin(logged, meanings) & ~np.isnan(logged), columns[0], f"which is none of {', '.join(space.names)}."

@@ -10,11 +10,12 @@ from shield.actions import Actions, ContinuousActions
 from shield.arrays import Array
 from shield.errors import ShieldError
 from shield.sim.config import MAX_OBSERVATIONS, Config
+from shield.sim.constraints import column_of
 from shield.sim.function_system import FunctionSystem, actions_of
 from shield.sim.plant import Outcome, Plant
 from shield.sim.seeds import Rng
 from shield.sim.system import Step
-from shield.spaces import DeclaredBounds, Part
+from shield.spaces import DeclaredBounds, Part, part_names
 from shield.trainers.logs.steps import Steps, joined, read_steps
 from shield.trainers.logs.support import Support
 
@@ -63,19 +64,23 @@ class LogSystem:
         self.steps, self._is_held_out = steps.at(usable), steps.held_out()[usable]
 
     @property
+    def training(self) -> Steps:
+        return self.steps.at(~self._is_held_out)
+
+    @property
     def held_out(self) -> Steps:
         return self.steps.at(self._is_held_out)
 
     @cached_property
     def support(self) -> Support:
-        return Support(self.plant, self.steps.at(~self._is_held_out))
+        return Support(self.plant, self.training)
 
     @cached_property
     def model(self) -> "StepModel":
         # Imported late, because a barrier needs no torch.
         from shield.trainers.logs.model import StepModel
 
-        return StepModel(self.plant, self.steps.at(~self._is_held_out))
+        return StepModel(self.plant, self.training)
 
     def outcomes(self, steps: Steps) -> Outcome:
         """Logged steps, judged as a simulator's would be."""
@@ -98,20 +103,23 @@ class LogSystem:
             read_bounds(observed),
         )
         state, width = config.system.state, steps.observation.shape[1]
+        names = part_names(self.parts) or list(state) or list(map(str, range(width)))
         if isinstance(observed, spaces.Discrete):
             self.kind, self.names = "discrete", ["0"]
             self.low, self.high = np.array([[observed.start], [observed.start + observed.n - 1]], dtype=float)
-        elif width > MAX_OBSERVATIONS or len(state) not in (0, width):
-            raise ShieldError(f"system.state: {name} observes {width} values. Name all of them in order, or none.")
+        elif width > MAX_OBSERVATIONS or len(names) != width or (state and set(state) != set(names)):
+            how = f"as {', '.join(names)}" if self.parts else "in order"
+            raise ShieldError(f"system.state: {name} observes {width} values. Name all of them {how}, or none.")
         elif state:
-            self.low, self.high = np.array(list(state.values())).T
+            self.names, (self.low, self.high) = names, np.array([state[each] for each in names]).T
         else:
             seen = np.concatenate([steps.observation, steps.reached])
-            limits = [(config.constraints.get(str(column)) or (None, None)) for column in range(width)]
+            given = {column_of(each, names, "constraints"): pair for each, pair in config.constraints.items()}
+            limits = [given.get(column, (None, None)) for column in range(width)]
             seen = np.concatenate([seen, np.array(limits, dtype=float).T])
             low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
             padding = _PADDING * np.maximum(high - low, 1e-2 * np.abs(high) + 1e-6)
-            self.names, self.low, self.high = list(map(str, range(width))), low - padding, high + padding
+            self.names, self.low, self.high = names, low - padding, high + padding
         return steps
 
 

@@ -26,7 +26,7 @@ def set_on_held_out(
 ) -> tuple[float, Unmeasured]:
     """The lowest threshold at which no held-out step slips, and the hostile loop holds on the learned model."""
     plant, held = system.plant, system.held_out
-    outcome = system.outcomes(held)
+    outcome, fatal = system.outcomes(held), system.steps.at(system.outcomes(system.steps).unsafe())
     modelled = target.model_copy(update={"episodes": _MODELLED_EPISODES, "failure_rate": _MODELLED_FAILURE_RATE})
     rehearsal = Calibration(plant, margin, modelled, seed, report)
     for rung, threshold in enumerate(THRESHOLDS):
@@ -35,9 +35,11 @@ def set_on_held_out(
         if passes.mean() < target.min_admitted:
             break
         ahead = guard.filter_batch(outcome.observation, guard.fallback(outcome.observation)).reason
-        slips = int((passes & (outcome.unsafe() | (ahead == Reason.UNRECOVERABLE))).sum())
+        # No step that is known to fail may pass, held out or not.
+        slips = (~guard.filter_batch(fatal.observation, fatal.action).overridden).sum()
+        slips += (passes & ~outcome.unsafe() & (ahead == Reason.UNRECOVERABLE)).sum()
         if slips:
-            report(f"Threshold {threshold:<7g} passes {slips:,} held-out steps that fail or leave no way back")
+            report(f"Threshold {threshold:<7g} passes {slips:,} logged steps that fail or leave no way back")
             continue
         try:
             if rehearsal.tune(guard, rung):
