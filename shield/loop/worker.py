@@ -49,4 +49,6 @@ class Worker:
             self._done()
 
     def _report(self, error: BaseException) -> None:
-        _log.warning("The %s raised %r. Its further errors are only counted.", self._name, error)
+        _log.warning(
+            "The %s failed, and any further errors are only counted. %s: %s", self._name, type(error).__name__, error
+        )
