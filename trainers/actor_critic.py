@@ -35,8 +35,8 @@ class ActorCritic:
         pairs = np.array(np.triu_indices(parts + 1))
         self._pairs = pairs if parts <= _MOST_PARTS_WITH_PRODUCTS else pairs[:, pairs[1] == parts]
         self._gains = np.where(self._pairs[0] == parts, 1, _SLOPE).astype(np.float32)
-        self._count = 4 if parts <= 2 else 8
-        self.critic = Perceptron(plant, hidden, len(self._gains) * 2 * self._count, rng, device)
+        self.count = 4 if parts <= 2 else 8
+        self.critic = Perceptron(plant, hidden, len(self._gains) * 2 * self.count, rng, device)
         self.actor = Perceptron(plant, hidden[:3], 2 * parts, rng, device)
         self._terms = *torch.from_numpy(self._pairs).to(device), self.critic.tensor(self._gains)
 
@@ -48,7 +48,7 @@ class ActorCritic:
         """Value and outlook, [B, J, 2], of actions [B, J, m]."""
         factors, (first, second, gains) = torch.nn.functional.pad(actions, (0, 1), value=1.0), self._terms
         terms = factors.index_select(2, first) * factors.index_select(2, second) * gains
-        return torch.bmm(terms, surfaces).view(*actions.shape[:2], 2, self._count).min(dim=-1).values
+        return torch.bmm(terms, surfaces).view(*actions.shape[:2], 2, self.count).min(dim=-1).values
 
     def policy(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The mean and the log of the spread, each [B, m], of a Gaussian that `squash` turns into actions."""
@@ -82,13 +82,16 @@ class ActorCritic:
         mean = np.split(self.actor.last_layer(), 2, axis=1)[0]
         return g("Mul", g("Tanh", g.linear(self.actor.add_hidden_layers(g, observations), mean)), g.constant(_STRETCH))
 
-    def add_heights(self, g: GraphBuilder, observations: str, actions: str) -> str:
-        """The height of each of the value's surfaces, [B, J, surfaces], at actions [B, J, m]."""
-        head = self.critic.last_layer().reshape(-1, len(self._gains), 2, self._count)[:, :, 0] * self._gains[:, None]
+    def add_heights(self, g: GraphBuilder, observations: str, ends: str, mixes: Array) -> str:
+        """The height of each of the value's surfaces, [B, J, surfaces], at mixes [J, 2] of two actions [B, 2 m]."""
+        head = self.critic.last_layer().reshape(-1, len(self._gains), 2, self.count)[:, :, 0] * self._gains[:, None]
         flat = g.linear(self.critic.add_hidden_layers(g, observations), head.reshape(len(head), -1))
-        factors = g("Pad", actions, g.integers([0, 0, 0, 0, 0, 1]), g.constant(1))
-        terms = g("Mul", *(g("Gather", factors, g.integers(which), axis=2) for which in self._pairs))
-        return g("MatMul", terms, g("Reshape", flat, g.integers([-1, *head.shape[1:]])))
+        # Flat matrices pick each term's factors. A stack of small ones would cost a call for each row.
+        picks = (np.eye(len(self.space.names) + 1)[:, which] for which in self._pairs)
+        factors = [np.vstack([np.kron(mixes.T, each[:-1]), np.tile(each[-1], len(mixes))]) for each in picks]
+        terms = g("Mul", *(g.linear(ends, each) for each in factors))
+        by_mix = g("Reshape", terms, g.integers([-1, len(mixes), len(self._gains)]))
+        return g("MatMul", by_mix, g("Reshape", flat, g.integers([-1, *head.shape[1:]])))
 
 
 def squash(draw: torch.Tensor) -> torch.Tensor:

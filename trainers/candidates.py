@@ -109,10 +109,13 @@ class ContinuousCandidates:
             low, high = (g("Gather", g.constant(side), cell) for side in support.action_bounds)
             own, nearest = (g("Min", g("Max", each, low), high) for each in (self.fallback, self.proposed))
             self.fallback, self._end = (g("Where", supported, each, self.fallback) for each in (own, nearest))
-        both = g("Concat", self.fallback, self._end, axis=1)
-        ends = g("Div", g("Sub", g("Reshape", both, g.integers([-1, 2, *self._space.row])), centre), half)
+        both, (centres, halves) = g("Concat", self.fallback, self._end, axis=1), np.tile(self._space.scale(), 2)
+        ends = g("Div", g("Sub", both, g.constant(centres)), g.constant(halves))
         # At the fallback, halfway, and at the proposal. NaN spoils all three, but such a row is never judged.
-        self._heights = networks.add_heights(g, point, g("MatMul", g.constant(np.linspace([1, 0], [0, 1], 3)), ends))
+        self._heights, self._surfaces = (
+            networks.add_heights(g, point, ends, np.linspace([1, 0], [0, 1], 3)),
+            networks.count,
+        )
         values = g("ReduceMin", self._heights, g.integers([2]), keepdims=0)
         self.best, own = (g("Gather", values, g.integers([end]), axis=1) for end in (0, 2))
         # The value was learned as what the fallback achieves, so a higher one has not been earned.
@@ -125,10 +128,13 @@ class ContinuousCandidates:
     def nearest(self, least: str) -> str:
         """A share t of the way from the fallback, each surface is c + b t + a t² above the aim. The first root wins."""
         g = self._g
-        aim = g("Unsqueeze", g("Add", least, g.constant(_ROOM_FOR_ROUNDING)), g.integers([2]))
-        above = g("Sub", self._heights, aim)
+        aim = g("Add", least, g.constant(_ROOM_FOR_ROUNDING))
+        above = g("Sub", g("Reshape", self._heights, g.integers([-1, 3 * self._surfaces])), aim)
         # From the heights at t = 0, 1/2 and 1.
-        twice_c, minus_b, twice_a = (g("MatMul", g.constant(row), above) for row in ([2, 0, 0], [3, -4, 1], [4, -8, 4]))
+        twice_c, minus_b, twice_a = (
+            g("MatMul", above, g.constant(np.kron(row, np.eye(self._surfaces)).T))
+            for row in ([2, 0, 0], [3, -4, 1], [4, -8, 4])
+        )
         # This form of the root, 2 c / (-b + √(b² - 4 a c)), holds for a plane too.
         divisor = g("Add", minus_b, g("Sqrt", g("Sub", g("Mul", minus_b, minus_b), g("Mul", twice_a, twice_c))))
         # With no root ahead, the divisor is NaN or negative. The sign of c then says all or nothing.
