@@ -1,21 +1,25 @@
 """The robots' shields in Gymnasium's stock environments, judged by those and by MuJoCo's own contacts.
 
-python benchmarks/robots.py hopper|half-cheetah|agent [FILE...]
+python benchmarks/robots.py hopper|pushes|half-cheetah|agent [FILE...]
 """
 
 import json
 import sys
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import mujoco
 import numpy as np
 
 from shield import Shield
+from shield.sim.config_file import load_config
+from shield.sim.evaluation import evaluate, plant_for
 from shield.wrappers import ShieldWrapper
 
 SEED = 9000
 HOPPER_STEPS, UNSHIELDED_STEPS = 300_000, 20_000
+PUSH, PUSHED_STEPS, PUSHED_EPISODES = 20, 200_000, 200
 CHEETAH_EPISODES, CHEETAH_STEPS = 100, 200
 AGENT_SEEDS, AGENT_STEPS = (100, 101, 102), 100_000
 
@@ -40,6 +44,25 @@ def hopper(guard):
             "unshielded": falls_under_noise(gymnasium.make("Hopper-v5"), correlation, UNSHIELDED_STEPS),
             "shielded": falls_under_noise(ShieldWrapper(gymnasium.make("Hopper-v5"), guard), correlation, HOPPER_STEPS),
         }
+
+
+class Pushed(gymnasium.Wrapper):
+    """Knows nothing of the shield: a full push on the torso, which turns round every 0.8 s on average."""
+
+    direction = 1
+
+    def step(self, action):
+        self.direction *= -1 if self.np_random.random() < 0.01 else 1
+        self.unwrapped.data.body("torso").xfrc_applied[0] = PUSH * self.direction
+        return super().step(action)
+
+
+def pushes(guard):
+    env = ShieldWrapper(Pushed(gymnasium.make("Hopper-v5")), guard)
+    yield {"pushes": "random"} | falls_under_noise(env, 0.8, PUSHED_STEPS)
+    plant = plant_for(guard, load_config(Path(__file__).parent / "plants" / "hopper-pushed.yaml"))
+    shielded = evaluate(guard, plant, episodes=PUSHED_EPISODES, seed=SEED).shielded
+    yield {"pushes": "worst"} | shielded.model_dump(include={"episodes", "failures", "steps", "overridden_share"})
 
 
 def half_cheetah(guard):
@@ -109,5 +132,5 @@ if __name__ == "__main__":
             "mode": manifest.override.mode,
             "threshold": guard.threshold,
         }
-        for row in {"hopper": hopper, "half-cheetah": half_cheetah, "agent": agent}[task](guard):
+        for row in {"hopper": hopper, "pushes": pushes, "half-cheetah": half_cheetah, "agent": agent}[task](guard):
             print(json.dumps(about | row), flush=True)
