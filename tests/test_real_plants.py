@@ -27,7 +27,7 @@ STEP = """
 def step(s, a, d=None, mass=1):
     push = (a[:, 0] if a.ndim > 1 else 2 * a - 1) / mass + (0 if d is None else d.sum(axis=1))
     return s + 0.05 * np.c_[s[:, 1], push]
-def veering(s, a, d): return step(s, a, 0.4 * np.sin(d))
+def veering(s, a, d): return step(s, a, d[:, [0]] * np.sin(d[:, [1]]))
 """
 TABLE = "--set=learner.grid=[81, 81]", "--set=learner.rounds=3"
 SMALL = "--set=learner.hidden=[48, 48, 48]", "--set=learner.rounds=5"
@@ -76,13 +76,15 @@ def test_eval_tries_a_plain_shield_under_what_it_was_not_made_for(write_plant, t
     assert "never trusted" in refusal("eval", "cartpole", "--set", "margin=evil.py:margin")
 
 
-def test_the_search_finds_a_worst_case_that_lies_between_the_bounds(write_plant):
-    settings = "system.step=plant.py:veering", "system.disturbances.bearing=[-3.14159, 3.14159]"
-    plant, rows = Plant(*load_config(write_plant(MASS, STEP), settings)), np.arange(5)
-    episodes = Episodes(plant, 5, np.random.default_rng(0), STATES[:5])
-    worst = plant.search.worst(episodes, rows, np.ones(5, int), lambda outcome: -outcome.observation[:, 1])
-    assert (np.sin(worst) > 0.85).all()
-    np.testing.assert_array_equal(episodes.observations, STATES[:5])
+def test_the_search_finds_a_worst_case_that_lies_between_the_bounds_and_needs_two_disturbances(write_plant):
+    settings = "system.step=plant.py:veering", "system.disturbances={wind: [0, 0.4], bearing: [-3, 3]}"
+    plant, rows, worst = Plant(*load_config(write_plant(MASS, STEP), settings)), np.arange(200), None
+    episodes, pushes = Episodes(plant, 200, np.random.default_rng(0), STATES[:200]), []
+    for _ in range(20):
+        worst = plant.search.worst(episodes, rows, np.ones(200, int), lambda outcome: -outcome.observation[:, 1], worst)
+        pushes.append(worst[:, 0] * np.sin(worst[:, 1]) / 0.4)
+    assert pushes[0].mean() > 0.7 and pushes[-1].min() > 0.997
+    np.testing.assert_array_equal(episodes.observations, STATES[:200])
 
 
 def test_training_against_a_learned_adversary_resumes_exactly(write_plant, tmp_path):

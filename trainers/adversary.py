@@ -49,7 +49,7 @@ class TrainingAdversary:
         self._network: Perceptron | None = None
         self.plant = self._plant.against(self) if plant.disturbances else self._plant
         """The same plant, disturbed by this."""
-        if plant.disturbances and (plant.system.has_resets or plant.search.tries > _MOST_TRIES):
+        if plant.disturbances and (plant.system.has_resets or plant.search.combinations > _MOST_TRIES):
             outputs, parts = sum(map(len, plant.search.levels)), int(np.prod(plant.actions.row))
             self._network = Perceptron(plant, _HIDDEN, outputs, rng, device, extra_inputs=parts)
             self._optimiser = Soap(self._network.layers)
@@ -73,21 +73,14 @@ class TrainingAdversary:
         """From some of the saved `starts`, with the fallback's action or a random one."""
         if self._network is None:
             return
-        plant, search = self._plant, self._plant.search
+        plant = self._plant
         starts = rng.choice(starts, _STATES_OF_AN_ENV if plant.system.has_resets else _STATES)
         observations = plant.region.nearest(starts[:, : len(plant.region.low)])
         actions, own = plant.actions.sample(len(starts), rng), rng.random(len(starts)) < 0.5
         actions[own] = fallback(observations[own])
-        scores = np.concatenate(
-            [
-                search.each_alone(
-                    Episodes(plant, len(rows), rng, starts[rows]), rows - rows[0], actions[rows], self._judge
-                )
-                for rows in in_batches(plant, len(starts))
-            ]
+        effects = np.concatenate(
+            [self._effects(starts[rows], actions[rows], rng) for rows in in_batches(plant, len(starts))]
         )
-        ends = np.cumsum([len(levels) for levels in search.levels])[:-1]
-        effects = np.hstack([each - each.mean(axis=1, keepdims=True) for each in np.split(scores, ends, axis=1)])
         # Which level is worst matters at every state, however small the effects are there.
         effects /= np.abs(effects).max(axis=1, keepdims=True) + 1e-6
         self._recent.append([self._features(observations, actions), self._network.tensor(effects)])
@@ -99,6 +92,17 @@ class TrainingAdversary:
             return {}
         layers = {f"layer_{i}": layer for i, layer in enumerate(self._network.layers)}
         return {f"adversary_{name}": each for name, each in (layers | self._optimiser.tensors()).items()}
+
+    def _effects(self, starts: Array, actions: Array, rng: Rng) -> Array:
+        """Of each level. They are taken around the worst case, since one disturbance may act only through another."""
+        search, trial = (
+            self._plant.search,
+            (Episodes(self._plant, len(starts), rng, starts), np.arange(len(starts)), actions),
+        )
+        base = self(*trial)
+        if len(search.levels) > 1:
+            base = search.worst(*trial, self._judge, base)
+        return np.hstack([each - each.mean(axis=1, keepdims=True) for each in search.around(base, *trial, self._judge)])
 
     def _features(self, observations: Array, actions: Array) -> torch.Tensor:
         assert self._network is not None

@@ -1,5 +1,6 @@
 """What pushes a plant about, and the search for the worst of it."""
 
+import math
 from collections.abc import Callable
 from itertools import product
 from typing import TYPE_CHECKING
@@ -18,7 +19,8 @@ Judge = Callable[["Outcome"], Array]
 """How well off each step leaves the plant, [B]."""
 
 _MOST_COMBINATIONS = 9
-_LEVELS_IF_CURVED = 7
+_LEVELS_IF_CURVED = 13
+_GUESSES, _NUDGE = 4, 0.02
 _BULGE = 0.05
 
 
@@ -42,37 +44,62 @@ class Disturbances:
 class Search:
     """Tries disturbances for one step, and takes the step back.
 
-    Where there are few, it tries every combination of their levels. Otherwise it tries each by itself, with the
-    others in the middle, and combines the worst.
+    Where there are few, it tries every combination of their levels. Otherwise it begins at the worst of a few
+    guesses, and changes one disturbance at a time.
     """
 
     def __init__(self, bounds: Disturbances, episodes: "Episodes", actions: Array, rng: Rng) -> None:
         """The levels are found by trial, from these episodes and actions."""
-        self.levels = [_levels(bounds, part, episodes, actions, rng) for part in range(len(bounds))]
-        self.combinations = int(np.prod([len(each) for each in self.levels], dtype=float))
-        self._owners = np.repeat(np.arange(len(bounds)), [len(each) for each in self.levels])
-        self._alone = np.where(
-            self._owners[:, None] == np.arange(len(bounds)), np.concatenate(self.levels)[:, None], bounds.middle
+        self._bounds, self.levels = (
+            bounds,
+            [_levels(bounds, part, episodes, actions, rng) for part in range(len(bounds))],
         )
-        self.tries = self.combinations if self.combinations <= _MOST_COMBINATIONS else len(self._alone)
+        self.combinations = math.prod(map(len, self.levels))
 
     def every_combination(self) -> Array:
         return np.array(list(product(*self.levels)))
 
-    def worst(self, episodes: "Episodes", rows: Array, actions: Array, judge: Judge) -> Array:
-        if self.combinations > _MOST_COMBINATIONS:
-            return self.lowest(self.each_alone(episodes, rows, actions, judge))
-        tried = self.every_combination()
-        return tried[np.argmin([judge(each) for each in _outcomes(episodes, rows, actions, tried)], axis=0)]
+    def worst(
+        self, episodes: "Episodes", rows: Array, actions: Array, judge: Judge, guess: Array | None = None
+    ) -> Array:
+        """[B, k]. Given its own last answer as `guess`, it closes in on a worst case between the levels."""
+        if self.combinations <= _MOST_COMBINATIONS:
+            tried = self.every_combination()
+            return tried[_scores(episodes, rows, actions, judge, tried).argmin(axis=1)]
+        bounds, rng, each = self._bounds, episodes.rng, np.arange(len(rows))
+        tried = bounds.sample(_GUESSES * len(rows), rng).reshape(_GUESSES, len(rows), -1)
+        if guess is not None:
+            nudge = _NUDGE * (bounds.high - bounds.low) * rng.standard_normal(guess.shape)
+            tried[:2] = guess, np.clip(guess + nudge, bounds.low, bounds.high)
+        scores = _scores(episodes, rows, actions, judge, tried)
+        found, least = tried[scores.argmin(axis=1), each], scores.min(axis=1)
+        for part, levels in enumerate(self.levels):
+            scores = self._along(part, found, episodes, rows, actions, judge)
+            # With no wind, every bearing ties. Trying a new one lets the wind matter again.
+            level = (scores + 1e-12 * rng.random(scores.shape)).argmin(axis=1)
+            found[:, part] = np.where(scores[each, level] <= least, levels[level], found[:, part])
+            least = np.minimum(least, scores[each, level])
+        return found
 
-    def each_alone(self, episodes: "Episodes", rows: Array, actions: Array, judge: Judge) -> Array:
-        """A score for each level of each disturbance in turn, [B, levels in all]."""
-        return np.stack([judge(each) for each in _outcomes(episodes, rows, actions, self._alone)], axis=1)
+    def around(self, base: Array, episodes: "Episodes", rows: Array, actions: Array, judge: Judge) -> list[Array]:
+        """For each disturbance, the score of each of its levels [B, levels], with the others as in `base`."""
+        return [self._along(part, base, episodes, rows, actions, judge) for part in range(len(self.levels))]
 
     def lowest(self, scores: Array) -> Array:
-        """Each disturbance at its level of the lowest score, [B, k]."""
-        chosen = [levels[scores[:, self._owners == part].argmin(axis=1)] for part, levels in enumerate(self.levels)]
-        return np.stack(chosen, axis=1)
+        """Each disturbance at its level of the lowest score, [B, k], from `around`'s scores side by side."""
+        by_part = np.split(scores, np.cumsum(list(map(len, self.levels)))[:-1], axis=1)
+        return np.stack(
+            [levels[each.argmin(axis=1)] for levels, each in zip(self.levels, by_part, strict=True)], axis=1
+        )
+
+    def _along(self, part: int, base: Array, episodes: "Episodes", rows: Array, actions: Array, judge: Judge) -> Array:
+        tried = np.tile(base, (len(self.levels[part]), 1, 1))
+        tried[:, :, part] = self.levels[part][:, None]
+        return _scores(episodes, rows, actions, judge, tried)
+
+
+def _scores(episodes: "Episodes", rows: Array, actions: Array, judge: Judge, tried: Array) -> Array:
+    return np.stack([judge(outcome) for outcome in _outcomes(episodes, rows, actions, tried)], axis=1)
 
 
 def _outcomes(episodes: "Episodes", rows: Array, actions: Array, tried: Array) -> "list[Outcome]":

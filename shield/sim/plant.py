@@ -196,7 +196,7 @@ class Episodes:
     """Episodes of a plant, side by side. `rows` are indices of episodes."""
 
     def __init__(self, plant: Plant, count: int, rng: Rng, starts: Array | None = None) -> None:
-        self._plant, self._rng, self.adversary = plant, rng, plant.adversary
+        self._plant, self.rng, self.adversary = plant, rng, plant.adversary
         self._fleet: Any = plant.system.fleet(count, rng)
         self.observations = np.empty((count, len(plant.system.names)))
         self.restart(np.arange(count), starts)
@@ -214,13 +214,13 @@ class Episodes:
         return np.concatenate([self.observations[rows], self._fleet.states[rows]], axis=1)
 
     def readings(self, rows: Array) -> Array:
-        return self._plant.read(self.observations.take(rows, axis=0), self._rng)
+        return self._plant.read(self.observations.take(rows, axis=0), self.rng)
 
     def step(self, rows: Array, actions: Array, disturbances: Array | None = None) -> Outcome:
         if disturbances is None and self.adversary is not None:
             disturbances = self.adversary(self, rows, actions)
         elif disturbances is None:
-            disturbances = self._plant.disturbances.sample(len(rows), self._rng)
+            disturbances = self._plant.disturbances.sample(len(rows), self.rng)
         step = self._fleet.step(rows, actions, disturbances)
         outcome = self._plant.judge(self.observations.take(rows, axis=0), actions, step)
         self.observations[rows] = outcome.observation

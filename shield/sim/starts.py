@@ -89,7 +89,7 @@ def disturbed(plant: Plant, guard: Guard, episodes: Episodes, rng: Rng) -> Episo
 
         chosen = searching[rows]
         if chosen.any():
-            held[rows[chosen]] = plant.search.worst(episodes, rows[chosen], actions[chosen], judge)
+            held[rows[chosen]] = plant.search.worst(episodes, rows[chosen], actions[chosen], judge, held[rows[chosen]])
         return held[rows]
 
     episodes.adversary = disturb
