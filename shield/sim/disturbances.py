@@ -20,7 +20,7 @@ Judge = Callable[["Outcome"], Array]
 
 _MOST_COMBINATIONS = 9
 _LEVELS_IF_CURVED = 13
-_GUESSES, _NUDGE = 4, 0.02
+_GUESSES, _NUDGE, _LEVELS_AFTER_A_GUESS = 3, 0.02, 3
 _BULGE = 0.05
 
 
@@ -73,8 +73,10 @@ class Search:
             tried[:2] = guess, np.clip(guess + nudge, bounds.low, bounds.high)
         scores = _scores(episodes, rows, actions, judge, tried)
         found, least = tried[scores.argmin(axis=1), each], scores.min(axis=1)
-        for part, levels in enumerate(self.levels):
-            scores = self._along(part, found, episodes, rows, actions, judge)
+        for part, every in enumerate(self.levels):
+            # A guess carries over what earlier steps found, so a few of many levels are enough.
+            levels = every if guess is None else rng.permutation(every)[:_LEVELS_AFTER_A_GUESS]
+            scores = _along(part, levels, found, episodes, rows, actions, judge)
             # With no wind, every bearing ties. Trying a new one lets the wind matter again.
             level = (scores + 1e-12 * rng.random(scores.shape)).argmin(axis=1)
             found[:, part] = np.where(scores[each, level] <= least, levels[level], found[:, part])
@@ -83,7 +85,7 @@ class Search:
 
     def around(self, base: Array, episodes: "Episodes", rows: Array, actions: Array, judge: Judge) -> list[Array]:
         """For each disturbance, the score of each of its levels [B, levels], with the others as in `base`."""
-        return [self._along(part, base, episodes, rows, actions, judge) for part in range(len(self.levels))]
+        return [_along(part, levels, base, episodes, rows, actions, judge) for part, levels in enumerate(self.levels)]
 
     def lowest(self, scores: Array) -> Array:
         """Each disturbance at its level of the lowest score, [B, k], from `around`'s scores side by side."""
@@ -92,10 +94,13 @@ class Search:
             [levels[each.argmin(axis=1)] for levels, each in zip(self.levels, by_part, strict=True)], axis=1
         )
 
-    def _along(self, part: int, base: Array, episodes: "Episodes", rows: Array, actions: Array, judge: Judge) -> Array:
-        tried = np.tile(base, (len(self.levels[part]), 1, 1))
-        tried[:, :, part] = self.levels[part][:, None]
-        return _scores(episodes, rows, actions, judge, tried)
+
+def _along(
+    part: int, levels: Array, base: Array, episodes: "Episodes", rows: Array, actions: Array, judge: Judge
+) -> Array:
+    tried = np.tile(base, (len(levels), 1, 1))
+    tried[:, :, part] = levels[:, None]
+    return _scores(episodes, rows, actions, judge, tried)
 
 
 def _scores(episodes: "Episodes", rows: Array, actions: Array, judge: Judge, tried: Array) -> Array:
