@@ -14,7 +14,7 @@ demo: .venv/train-installed
 test: lint types
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-# Other toolchains: needs node, npm, micromamba, a C++ compiler and arm-none-eabi-gcc.
+# The longest trainings, and other toolchains. It needs node, npm, micromamba, a C++ compiler and arm-none-eabi-gcc.
 test-slow: .venv/dev-installed .venv/onnxruntime-cpp
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
 

@@ -78,6 +78,7 @@ def test_a_transition_outside_the_table_is_refused(pair, reached):
         Barrier(2, 2).observe(pair, reached, False)
 
 
+@pytest.mark.slow
 def test_with_the_table_hidden_episodes_find_the_exact_barrier_on_200_random_mdps():
     nontrivial = 0
     for seed in range(200):

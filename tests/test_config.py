@@ -28,7 +28,7 @@ CLEAN = (ROOT / "examples" / "tank" / "tank.yaml").read_text()
         ("[-1, 1]", "[1e9, 1.000001e9]", "too narrow for the float32"),
         ("[close, hold, open]", "{valve: [shut, open]}", "system.actions.valve"),
         ("[close, hold, open]", "[a, a]", "same name"),
-        ("  dt:", "  env: CartPole-v1\n  dt:", "exactly one of step, builtin and env"),
+        ("  dt:", "  env: CartPole-v1\n  dt:", "exactly one of step, builtin, env and logs"),
         ("  dt:", "  periodic: [levels]\n  dt:", "Did you mean 'level'?"),
         ("tank.py:step", "tank.py:stpe", "Did you mean 'step'?"),
         ("tank.py:step", "tonk.py:step", "there is no file"),

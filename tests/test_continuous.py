@@ -89,6 +89,7 @@ def test_safety_sac_passes_what_leaves_room_to_stop(load):
     np.testing.assert_allclose(load().fallback([RUSHING])[0], LOW, atol=0.02 * (HIGH - LOW).min())
 
 
+@pytest.mark.slow
 def test_safety_reinforce_learns_the_same_set(write_plant, tmp_path):
     guard = make_shield(write_plant(MASS, STEP), tmp_path, "--set", "learner.kind=reinforce")
     assert_passes_the_parabolas(guard, slack=0.25)

@@ -62,6 +62,7 @@ def test_the_table_reaches_the_analytic_set_to_within_a_cell(tmp_path):
     assert_file_and_trainer_agree(guard, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_network_needs_no_scaling_for_pascals_and_microns(write_plant, tmp_path):
     offset, unit = np.array([1e5, 0]), np.array([500, 1e-6])
     code = BRAKING.replace("step", "plain")
@@ -75,7 +76,10 @@ def test_the_network_needs_no_scaling_for_pascals_and_microns(write_plant, tmp_p
 
 @pytest.mark.parametrize(
     "margin",
-    ["np.stack([1e5 * (1 - s[:, 0]), 1e-3 * (1 + s[:, 0])], axis=1)", "np.where(abs(s[:, 0]) <= 1, 1.0, -1.0)"],
+    [
+        pytest.param("np.stack([1e5 * (1 - s[:, 0]), 1e-3 * (1 + s[:, 0])], axis=1)", marks=pytest.mark.slow),
+        "np.where(abs(s[:, 0]) <= 1, 1.0, -1.0)",
+    ],
     ids=["columns in mixed units", "a cliff"],
 )
 def test_any_margin_with_the_right_sign_gives_the_same_set(write_plant, tmp_path, margin):
@@ -83,7 +87,11 @@ def test_any_margin_with_the_right_sign_gives_the_same_set(write_plant, tmp_path
     assert_admits_the_parabolas(make_shield(config, tmp_path, *SHORT))
 
 
-@pytest.mark.parametrize("learner", [SHORT, ["--set", "learner.grid=[361, 81]", *TABLE[2:]]], ids=["deep", "tabular"])
+@pytest.mark.parametrize(
+    "learner",
+    [pytest.param(SHORT, marks=pytest.mark.slow), ["--set", "learner.grid=[361, 81]", *TABLE[2:]]],
+    ids=["deep", "tabular"],
+)
 def test_an_angle_is_the_same_on_every_turn(write_plant, tmp_path, learner):
     config = MASS.replace("[-1.2, 1.2]", "[0, 5]").replace("dt:", "periodic: [x], dt:") + "constraints: {x: [-1, 1]}"
     guard = make_shield(write_plant(config, BRAKING), tmp_path, *learner)
@@ -150,6 +158,7 @@ def controller(observation): return int(observation[1, 0])
     shield("eval", tmp_path / "shield.onnx", "--config", config, "--controller", controller, "--episodes", 9)
 
 
+@pytest.mark.slow
 def test_cartpole_v1_is_shielded_from_two_lines(write_plant, tmp_path):
     config = write_plant("system: {env: CartPole-v1}\nconstraints: {0: [-2.4, 2.4], 2: [-0.2094, 0.2094]}")
     env = ShieldWrapper(gymnasium.make("CartPole-v1"), make_shield(config, tmp_path, "--set", "learner.rounds=8"))
@@ -214,8 +223,8 @@ def test_a_failed_confirmation_costs_a_share_of_the_confidence(write_plant, tmp_
     """Tuning is made to accept a threshold that leaks, so that confirmation has to catch it."""
     code = BRAKING.replace("return s", "return np.random.uniform(-0.012, 0.012, s.shape) * [0, 1] + s")
     shield("train", write_plant(MASS + "constraints: {x: [-1, 1]}", code), "--out", tmp_path / "run", *TABLE)
-    tune = Calibration._tune
-    monkeypatch.setattr(Calibration, "_tune", lambda self, guard, rung: rung == 0 or tune(self, guard, rung))
+    tune = Calibration.tune
+    monkeypatch.setattr(Calibration, "tune", lambda self, guard, rung: rung == 0 or tune(self, guard, rung))
     shield("export", tmp_path / "run", "--out", tmp_path / "a.onnx", *QUICK_CLAIM)
     manifest = Shield.load(tmp_path / "a.onnx").manifest
     assert manifest.threshold > THRESHOLDS[0] and manifest.claim.attempt > 1

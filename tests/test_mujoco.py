@@ -101,6 +101,7 @@ def test_eval_gets_the_environments_own_rewards_where_a_saved_state_would_not(wr
     assert np.allclose(sum(episodes.step(rows, np.zeros((4, 8))).reward for _ in range(100)), 100, atol=15)
 
 
+@pytest.mark.slow
 def test_a_stock_environment_that_only_terminates_is_shielded_from_one_line(write_plant, tmp_path):
     config, weak = write_plant("system: {env: InvertedPendulum-v5}"), [*CLAIM, "--set=claim.episodes=300"]
     guard = make_shield(config, tmp_path, "--set=learner.rounds=4", claim=weak)

@@ -34,7 +34,7 @@ def self_test(folder, name, *flags):
 
 
 def assert_same_decisions(file, count):
-    ours, theirs = Shield.load(file, backend="native"), Shield.load(file)
+    ours, theirs = (Shield.load(file, backend, allow_unmeasured=True) for backend in ("native", "onnxruntime"))
     inputs, space = varied_inputs(theirs.manifest, count, seed=1), theirs.manifest.actions
     got, expected = ours.filter_batch(*inputs), theirs.filter_batch(*inputs)
     assert set(expected.reason) >= {Reason.OUT_OF_DOMAIN, Reason.INVALID_ACTION, Reason.INVALID_OBSERVATION}

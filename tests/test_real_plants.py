@@ -52,8 +52,13 @@ def evaluation(file, config, *options, status=0):
 
 @pytest.mark.parametrize(
     "settings",
-    [(WIND, *TABLE), (WIND, *SMALL), (GUSTS, *SMALL, "--set=system.actions={push: [-1, 1]}")],
-    ids=["table", "enumerated", "learned adversary"],
+    [
+        (WIND, *TABLE),
+        pytest.param((WIND, *SMALL), marks=pytest.mark.slow),
+        (GUSTS, *SMALL),
+        pytest.param((GUSTS, *SMALL, "--set=system.actions={push: [-1, 1]}"), marks=pytest.mark.slow),
+    ],
+    ids=["table", "enumerated", "learned adversary", "continuous"],
 )
 def test_the_safe_set_is_that_of_the_worst_disturbance(settings, write_plant, tmp_path):
     guard = make_shield(write_plant(MASS, STEP), tmp_path, *settings)

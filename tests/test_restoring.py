@@ -28,6 +28,7 @@ class Drift(gymnasium.Env):
 CONFIG = "system: {env: plant.py:Drift, kwargs: {limit: %s}}\nlearner: {rounds: 1, hidden: [16]}"
 
 
+@pytest.mark.slow
 def test_an_environment_with_a_clock_of_its_own_keeps_one_for_each_episode(write_plant, tmp_path):
     guard = make_shield(write_plant(CONFIG % 150, CODE), tmp_path)
     assert guard.manifest.claim.horizon == 150

@@ -164,3 +164,10 @@ def test_a_wrapped_controller_cannot_hide_the_state_from_the_shield(cartpole):
 def test_what_is_no_real_number_is_refused_though_it_converts_to_one(cartpole, observation):
     with pytest.raises(ShieldError, match="real numbers"):
         cartpole.filter(observation, 0)
+
+
+def test_a_state_that_does_not_exist_gets_the_emergency_action_whatever_is_proposed():
+    guard = Shield.load("cliff-walking")
+    decisions = guard.filter_batch([-1, 0.5, 48] * 2, [0] * 3 + [9] * 3)
+    assert set(decisions.action) == {guard.manifest.emergency_action}
+    assert decisions.reason.tolist() == [Reason.OUT_OF_DOMAIN] * 3 + [Reason.INVALID_ACTION] * 3

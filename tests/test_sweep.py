@@ -139,6 +139,7 @@ def test_a_run_of_a_sweep_is_what_train_and_export_make(whole, project, tmp_path
         assert (tmp_path / name).read_bytes() == (run / "shield.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(whole, project, tmp_path):
     config, variables = project
     command = [*COMMAND, "sweep", config, "--out", tmp_path / "broken"]
@@ -153,6 +154,7 @@ def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(whole, project,
     assert done[0].stat().st_mtime_ns == before
 
 
+@pytest.mark.slow
 def test_a_cluster_gets_the_plant_and_finishes_after_losing_a_node(whole, project, tmp_path):
     config, variables = project
     witness = tmp_path / "witness"
@@ -216,6 +218,7 @@ def test_a_mistake_in_the_plant_costs_no_earlier_sweep(whole, project, tmp_path)
     }
 
 
+@pytest.mark.slow
 def test_plants_with_neighbours_of_one_name_stay_apart_and_overwrite_spares_other_files(whole, project, tmp_path):
     out = shutil.copytree(whole[0], tmp_path / "copy")
     (out / "variant-1-seed-3" / "notes.txt").write_text("mine")

@@ -109,10 +109,11 @@ def _add_decision(
     below, above = np.reshape(manifest.overreach + [(0, 0)] * (len(low) - len(manifest.overreach)), (-1, 2)).T
     # A state that does not exist has no nearest neighbour to speak for it.
     outside = Reason.OUT_OF_DOMAIN, emergency if numbered else actions.fallback
+    fallback = g("Where", g("Equal", point, state), actions.fallback, emergency) if numbered else actions.fallback
     checks = [
         _Check(state, finite, Reason.INVALID_OBSERVATION, emergency),
         _Check(negated, finite, Reason.INVALID_OBSERVATION, emergency),
-        _Check(actions.valid, np.ones(manifest.actions.row), Reason.INVALID_ACTION, actions.fallback),
+        _Check(actions.valid, np.ones(manifest.actions.row), Reason.INVALID_ACTION, fallback),
         _Check(state, low - below, *outside),
         _Check(g("Add", point, negated), 0, *outside) if numbered else _Check(negated, -high - above, *outside),
         _Check(actions.best, 0, Reason.UNRECOVERABLE, actions.fallback),
