@@ -38,7 +38,7 @@ class Support:
         space, count = plant.actions, len(self._centres)
         if isinstance(space, ContinuousActions):
             self._bounds = _padded_bounds(extents, cells, count)[:, :, None]
-            self.action_bounds = _padded_bounds(steps.action, cells, count).clip(space.low, space.high)
+            self.action_bounds = self._shared_range(steps.action, points, cells).clip(space.low, space.high)
         else:
             pairs = cells * space.count + space.index(steps.action)
             self._bounds = _padded_bounds(extents, pairs, count * space.count).reshape(2, count, space.count, -1)
@@ -102,6 +102,21 @@ class Support:
         parts = np.array_split(np.insert(points, points.shape[1], 1, axis=1), 1 + len(points) // _CHUNK)
         cells = np.concatenate([(part @ self._closeness).argmax(axis=1) for part in parts])
         return cells, np.column_stack([points, np.linalg.norm(points - self._centres[cells], axis=1)])
+
+    def _shared_range(self, actions: Array, points: Array, cells: Array) -> Array:
+        """[2, cells, m]: the actions logged in every half of a cell, so that one side does not vouch for the other."""
+        count = len(self._centres)
+        low, high = _padded_bounds(actions, cells, count)
+        for side in (points > self._centres[cells]).T:
+            for half in (
+                _padded_bounds(actions, cells + count * side, 2 * count).reshape(2, 2, count, -1).swapaxes(0, 1)
+            ):
+                enough = half[0] <= half[1]
+                low, high = (
+                    np.where(enough, np.maximum(low, half[0]), low),
+                    np.where(enough, np.minimum(high, half[1]), high),
+                )
+        return np.stack([np.minimum(low, high), high])
 
     def _place_centres(self, points: Array, count: int) -> None:
         """k-means, on points thinned to an even density, so that cells are small where data are few as well."""
