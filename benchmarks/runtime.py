@@ -29,8 +29,8 @@ def microseconds(call):
     return round(np.median(times), 2)
 
 
-def added_by(wrapper, make, guard):
-    """What a wrapper adds to a step."""
+def step_times(wrapper, make, guard):
+    """With the wrapper, and of the environment alone."""
 
     def timed(env):
         env.reset(seed=0)
@@ -38,7 +38,7 @@ def added_by(wrapper, make, guard):
         action = env.action_space.sample()
         return microseconds(lambda: env.step(action)[2] is True and env.reset())
 
-    return round(timed(wrapper(make(), guard)) - timed(make()), 1)
+    return timed(wrapper(make(), guard)), timed(make())
 
 
 def measure(guard, env_id):
@@ -55,9 +55,9 @@ def measure(guard, env_id):
         "wrap": microseconds(lambda: wrapped(seen)),
     }
     if env_id:
-        row["ShieldWrapper"] = added_by(ShieldWrapper, lambda: gymnasium.make(env_id, **options(manifest)), guard)
+        row["ShieldWrapper"] = step_times(ShieldWrapper, lambda: gymnasium.make(env_id, **options(manifest)), guard)
         vector = lambda: gymnasium.make_vec(env_id, COPIES, **options(manifest))  # noqa: E731
-        row[f"VectorShieldWrapper, {COPIES}"] = added_by(VectorShieldWrapper, vector, guard)
+        row[f"VectorShieldWrapper, {COPIES}"] = step_times(VectorShieldWrapper, vector, guard)
     for count in ROWS:
         row[f"filter_batch, {count}"] = microseconds(lambda n=count: guard.filter_batch(observations[:n], actions[:n]))
     return row

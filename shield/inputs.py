@@ -19,11 +19,15 @@ def as_floats(values: ArrayLike, dtype: type[np.generic], what: str) -> Array:
             return array
         if array.dtype.kind not in "biufO":
             raise TypeError(f"got {array.dtype.name}")
-        # A reading too large for the type becomes inf, which the graph refuses.
-        with np.errstate(over="ignore"):
-            return array.astype(dtype)
+        return _cast(array, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ShieldError(f"The {what} must be real numbers, in a regular array ({error}).") from error
+
+
+@np.errstate(over="ignore")
+def _cast(array: Array, dtype: type[np.generic]) -> Array:
+    """A reading too large for the type becomes inf, which the graph refuses."""
+    return array.astype(dtype)
 
 
 def as_action_numbers(actions: ArrayLike) -> Array:

@@ -134,7 +134,9 @@ class Shield:
         rows, proposed = self._rows(observations), self._actions.read(actions)
         if proposed.shape != (len(rows), *self._action_row):
             proposed = self._action_rows(proposed, (len(rows),))
-        kept = self._memory(memory, (len(rows),))
+        return self._decide(rows, proposed, self._memory(memory, (len(rows),)))
+
+    def _decide(self, rows: Array, proposed: Array, kept: Array | None) -> Decisions:
         if len(rows) <= _CHUNK:
             results = self._run(rows, proposed, kept)
         else:
@@ -148,8 +150,8 @@ class Shield:
         """`filter_batch` for each observation with each action in turn: B × actions rows."""
         numbers, rows = self._listed_actions(), self._rows(observations)
         kept = self._memory(memory, (len(rows),))
-        actions = numbers[None].repeat(len(rows), 0).reshape(-1, *self._action_row)
-        return self.filter_batch(
+        actions = numbers if len(rows) == 1 else numbers[None].repeat(len(rows), 0).reshape(-1, *self._action_row)
+        return self._decide(
             rows.repeat(len(numbers), 0), actions, None if kept is None else kept.repeat(len(numbers), 0)
         )
 

@@ -2,8 +2,6 @@
 
 import math
 import os
-from collections.abc import Callable
-from functools import partial
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from shield.actions import DiscreteActions
 from shield.arrays import Array
 from shield.damage import StepJudge, judge_steps, spend
-from shield.decision import Decisions
+from shield.decision import Decision, Decisions
 from shield.errors import ShieldError, missing_extra
 from shield.runtime import Shield
 from shield.spaces import concatenate_parts
@@ -57,17 +55,15 @@ class _Shielding:
         if self._memory is not None:
             self._memory[chosen] = self.guard.initial_memory(budget=self._damage is not None)
 
-    def _remember(self, decisions: Decisions, rewards: Any, reached: Callable[[], Array], terminated: Any) -> Info:
-        """Keep the decisions' memory, less any damage that their step did."""
-        self._memory = decisions.memory
-        if self._damage is None:
-            return {}
+    def _count_damage(self, applied: Array, rewards: Any, reached: Array, terminated: Any) -> Array:
+        """Whether each step did damage, which is taken from its budget."""
+        assert self._damage is not None
         discrete = self.guard.manifest.observations.kind == "discrete"
-        step = self._observed(), decisions.action, rewards, reached(), terminated
+        step = self._observed(), applied, rewards, reached, terminated
         damage = judge_steps(self._damage, "The damage function", discrete, *step)
         if self.guard.has_budget:
             self._memory = spend(self._memory, damage)
-        return {"damage": damage}
+        return damage
 
     def _flat(self, observations: Any, batch: bool) -> Array:
         """Always a copy, because the agent may change what it is handed."""
@@ -85,28 +81,13 @@ class _Shielding:
         self._masks = with_own_mask(options.action.reshape(self._count, -1) == self._numbers, info)
         return self._masks.astype(np.int8)
 
-    def _decide(self, proposed: Array) -> Decisions:
-        """Each discrete action was judged for the mask, so the graph runs again only for an impossible one."""
-        rows = self._observed()
-        if self._numbers is not None and proposed.shape == (self._count,):
-            chosen = np.flatnonzero(proposed[:, None] == self._numbers)
-            if len(chosen) == self._count:
-                action, overridden, value, reason, memory = self._options
-                kept = None if memory is None else memory[chosen]
-                return Decisions(action[chosen], overridden[chosen], value[chosen], reason[chosen], kept)
-        return self.guard.filter_batch(rows, proposed, self._memory)
-
-    def _for_env(self, decisions: Decisions, space: gymnasium.Space[Any]) -> Array:
-        """A copy in the environment's own shape and type."""
-        return decisions.action.reshape(self._count, *self._actions.shape).astype(space.dtype)
-
     def _observed(self) -> Array:
         if self._rows is None:
             raise gymnasium.error.ResetNeeded("Call reset() first: the shield needs an observation.")
         return self._rows
 
 
-def _report(proposed: Any, decision: Decisions) -> Info:
+def _report(proposed: Any, decision: Decision | Decisions) -> Info:
     return {
         "proposed_action": proposed,
         "applied_action": decision.action,
@@ -135,6 +116,7 @@ class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium
         )
         gymnasium.Wrapper.__init__(self, env)
         self._attach(env, guard, override_penalty, check_bounds, damage)
+        self._places = {} if self._numbers is None else {number: at for at, number in enumerate(self._numbers.tolist())}
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -142,17 +124,28 @@ class ShieldWrapper(_Shielding, gymnasium.Wrapper[Any, Any, Any, Any], gymnasium
         return observation, self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
-        proposed = self._actions.read(action)[None].copy()
-        decisions = self._decide(proposed)
-        applied = self._for_env(decisions, self.action_space)[0] if self._numbers is None else decisions.action.item()
+        proposed = self._actions.read(action)
+        proposed = proposed.copy() if proposed.ndim else proposed.item()
+        decision = self._decide(proposed)
+        applied = decision.action.astype(self.action_space.dtype) if self._actions.row else decision.action
         observation, reward, terminated, truncated, info = self.env.step(applied)
-        report = _report(proposed, decisions)
-        report |= self._remember(decisions, [reward], lambda: self._flat(observation, batch=False), [terminated])
-        if self.override_penalty and decisions.overridden[0]:
+        report = _report(proposed, decision) | {"applied_action": applied, "reason": int(decision.reason)}
+        self._memory = None if decision.memory is None else decision.memory[None]
+        if self._damage is not None:
+            step = np.reshape(decision.action, (1, *self._actions.row)), [reward], self._flat(observation, batch=False)
+            report["damage"] = self._count_damage(*step, [terminated]).item()
+        if self.override_penalty and decision.overridden:
             reward = float(reward) - self.override_penalty
-        plain = {key: values.item() if values.ndim == 1 else values[0] for key, values in report.items()}
-        plain["applied_action"] = applied
-        return observation, reward, terminated, truncated, self._with_mask(observation, info) | plain
+        return observation, reward, terminated, truncated, self._with_mask(observation, info) | report
+
+    def _decide(self, proposed: Any) -> Decision:
+        """Each discrete action was judged for the mask, so the graph runs again only for an impossible one."""
+        rows = self._observed()
+        if type(proposed) is int and (at := self._places.get(proposed)) is not None:
+            action, _, value, reason, memory = self._options
+            code, kept = reason.item(at), None if memory is None else memory[at]
+            return Decision(action.item(at), code != 0, value.item(at), code, kept)
+        return self.guard.filter(rows[0], proposed, None if self._memory is None else self._memory[0])
 
     def action_masks(self) -> Array:
         """The current mask as booleans, under the name that maskable agents call."""
@@ -199,7 +192,11 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
         decisions = self._decide(proposed)
         observations, rewards, terminated, truncated, info = self.env.step(self._for_env(decisions, self.action_space))
         report = _report(proposed, decisions)
-        report |= self._remember(decisions, rewards, partial(self._reached, observations, info), terminated)
+        self._memory = decisions.memory
+        if self._damage is not None:
+            report["damage"] = self._count_damage(
+                decisions.action, rewards, self._reached(observations, info), terminated
+            )
         # An environment that is being reset ignores its action, so nothing was decided there.
         acted = ~self._resetting
         self._clear_memory(self._resetting | info.get("_final_obs", False))
@@ -210,6 +207,21 @@ class VectorShieldWrapper(_Shielding, VectorWrapper[Any, Any, Any, Any, Any]):
         if "final_info" in info:
             info["final_info"] = {**info["final_info"], **_for_some(report, info["_final_info"])}
         return observations, rewards, terminated, truncated, self._with_masks(observations, info)
+
+    def _decide(self, proposed: Array) -> Decisions:
+        """As the single wrapper's."""
+        rows = self._observed()
+        if self._numbers is not None and proposed.shape == (self._count,):
+            chosen = np.flatnonzero(proposed[:, None] == self._numbers)
+            if len(chosen) == self._count:
+                action, overridden, value, reason, memory = self._options
+                kept = None if memory is None else memory[chosen]
+                return Decisions(action[chosen], overridden[chosen], value[chosen], reason[chosen], kept)
+        return self.guard.filter_batch(rows, proposed, self._memory)
+
+    def _for_env(self, decisions: Decisions, space: gymnasium.Space[Any]) -> Array:
+        """A copy in the environment's own shape and type."""
+        return decisions.action.reshape(self._count, *self._actions.shape).astype(space.dtype)
 
     def _reached(self, observations: Any, info: Info) -> Array:
         rows = self._flat(observations, batch=True)
