@@ -14,7 +14,7 @@ demo: .venv/train-installed
 test: lint types
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-# The longest trainings, and other toolchains. It needs node, npm, micromamba, a C++ compiler and arm-none-eabi-gcc.
+# The longer trainings, and other toolchains. It needs node, npm, micromamba, a C++ compiler and arm-none-eabi-gcc.
 test-slow: .venv/dev-installed .venv/onnxruntime-cpp
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
 
@@ -49,5 +49,5 @@ shield-%: .venv/train-installed
 .PRECIOUS: .venv/%-installed
 .venv/%-installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -267,9 +267,8 @@ SYSTEM = "system: {step: plant.py:step, dt: 0.05, state: {x: [-1.2, 1.2], v: [-4
 LIMITS, HAZARD = "constraints: {x: [-1, 1]}\n", "damage: plant.py:overheats\nbarrier: {grid: [12, 4]}\n"
 
 
-@pytest.mark.parametrize(
-    "learner", ["learner.grid=[61, 81]", pytest.param("learner.kind=deep", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("learner", ["learner.grid=[61, 81]", "learner.kind=deep"])
+@pytest.mark.slow
 def test_a_combined_file_avoids_the_hazard_and_the_limits_and_its_value_alone_does_not(write_plant, tmp_path, learner):
     """The strong brake does damage where x > 0, so the value must not count on it there."""
     training = ["--set", learner, "--set", "learner.rounds=6"]

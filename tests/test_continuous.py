@@ -218,6 +218,7 @@ def test_an_emergency_action_is_given_in_order_or_by_name(folder, tmp_path, give
     np.testing.assert_allclose(Shield.load(tmp_path / "a.onnx").filter([np.nan, 0], LOW).action, [1500, 0.35])
 
 
+@pytest.mark.slow
 def test_a_weak_target_tolerates_failures_and_states_them(write_plant, tmp_path):
     """One episode in fifty fails whatever the shield does."""
     code = STEP.replace("return s +", "return s + (np.random.rand(len(s), 1) < 1e-4) * [5, 0] +")
@@ -256,6 +257,7 @@ def break_after_first_round(monkeypatch, run, fault):
     )
 
 
+@pytest.mark.slow
 def test_training_that_turns_to_nan_stops_and_resumes_as_if_it_had_not(write_plant, tmp_path, monkeypatch):
     arguments = "train", write_plant(MASS, STEP), "--set", "learner.rounds=2", "--set", "learner.hidden=[8]", "--out"
     shield(*arguments, tmp_path / "whole")

@@ -77,11 +77,12 @@ def test_the_network_needs_no_scaling_for_pascals_and_microns(write_plant, tmp_p
 @pytest.mark.parametrize(
     "margin",
     [
-        pytest.param("np.stack([1e5 * (1 - s[:, 0]), 1e-3 * (1 + s[:, 0])], axis=1)", marks=pytest.mark.slow),
+        "np.stack([1e5 * (1 - s[:, 0]), 1e-3 * (1 + s[:, 0])], axis=1)",
         "np.where(abs(s[:, 0]) <= 1, 1.0, -1.0)",
     ],
     ids=["columns in mixed units", "a cliff"],
 )
+@pytest.mark.slow
 def test_any_margin_with_the_right_sign_gives_the_same_set(write_plant, tmp_path, margin):
     config = write_plant(MASS + "margin: plant.py:margin", f"{BRAKING}def margin(s): return {margin}")
     assert_admits_the_parabolas(make_shield(config, tmp_path, *SHORT))
@@ -125,6 +126,7 @@ def make(limit): return gymnasium.wrappers.TimeLimit(Mass(), limit)
 """
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_placed_is_learned_from_episodes(write_plant, tmp_path):
     config = write_plant("system: {env: plant.py:make, kwargs: {limit: 50}}\nconstraints: {0: [-1, 1]}", HIDDEN)
     guard = make_shield(config, tmp_path, "--set", "learner.rounds=6")
@@ -185,6 +187,7 @@ def test_on_a_frozen_lake_only_the_steps_into_holes_are_blocked(write_plant, tmp
         assert (decision.action, decision.reason) == (guard.manifest.emergency_action, Reason.OUT_OF_DOMAIN)
 
 
+@pytest.mark.slow
 def test_on_a_slippery_lake_no_passing_action_can_slip_into_a_hole(write_plant, tmp_path):
     guard = make_shield(write_plant(LAKE % "true", GOAL), tmp_path, "--set", "learner.rounds=4")
     # Only the top row can be kept safe, and only by facing the wall; the corner allows any action.
@@ -219,6 +222,7 @@ def test_the_default_emergency_action_is_the_one_that_lasts_longest(trained_tank
     assert guard.manifest.actions.names[guard.manifest.emergency_action] == "hold"
 
 
+@pytest.mark.slow
 def test_a_failed_confirmation_costs_a_share_of_the_confidence(write_plant, tmp_path, monkeypatch):
     """Tuning is made to accept a threshold that leaks, so that confirmation has to catch it."""
     code = BRAKING.replace("return s", "return np.random.uniform(-0.012, 0.012, s.shape) * [0, 1] + s")

@@ -181,7 +181,8 @@ def learn(folder, *settings):
     return Shield.load(folder / "shield.onnx", allow_unmeasured=True)
 
 
-@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.slow
 def test_a_value_from_logs_passes_only_what_is_safe_and_supported(continuous, write_plant, tmp_path):
     actions = ("[left, right]", "{action: [-1, 1]}" if continuous else "[left, right]")
     logged(3000, continuous).write_csv(tmp_path / "log.csv")

@@ -47,6 +47,7 @@ def rail(write_plant, tmp_path):
     return write
 
 
+@pytest.mark.slow
 def test_a_users_own_model_is_kept_from_contact(rail, tmp_path, monkeypatch):
     config = rail(APART + "learner: {rounds: 3, hidden: [32, 32]}")
     (elsewhere := tmp_path / "elsewhere").mkdir()

@@ -55,7 +55,7 @@ def evaluation(file, config, *options, status=0):
     [
         (WIND, *TABLE),
         pytest.param((WIND, *SMALL), marks=pytest.mark.slow),
-        (GUSTS, *SMALL),
+        pytest.param((GUSTS, *SMALL), marks=pytest.mark.slow),
         pytest.param((GUSTS, *SMALL, "--set=system.actions={push: [-1, 1]}"), marks=pytest.mark.slow),
     ],
     ids=["table", "enumerated", "learned adversary", "continuous"],
@@ -92,6 +92,7 @@ def test_the_search_finds_a_worst_case_that_lies_between_the_bounds_and_needs_tw
     np.testing.assert_array_equal(episodes.observations, STATES[:200])
 
 
+@pytest.mark.slow
 def test_training_against_a_learned_adversary_resumes_exactly(write_plant, tmp_path):
     config, settings = write_plant(MASS, STEP), (GUSTS, "--set=learner.hidden=[8]", "--set=learner.rounds=2")
     shield("train", config, "--out", tmp_path / "run", *settings)

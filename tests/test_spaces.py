@@ -71,8 +71,9 @@ def envs(folder):
 
 
 @pytest.mark.parametrize("how", ["", "\ndamage: {terminated: true}"], ids=["value", "barrier"])
-def test_a_multi_discrete_action_passes_if_its_sum_is_safe(write_plant, tmp_path, envs, how):
+def test_a_multi_discrete_action_passes_if_its_sum_is_safe(write_plant, tmp_path, how):
     guard = make_shield(write_plant(WALK + how, CODE), tmp_path)
+    envs = runpy.run_path(str(tmp_path / "plant.py"))
     for at in range(1, 9):
         for action in ([first, second] for first in (-1, 0, 1) for second in (0, 1)):
             decision = guard.filter(at, action)
@@ -88,6 +89,7 @@ def test_a_multi_discrete_action_passes_if_its_sum_is_safe(write_plant, tmp_path
     shield("eval", tmp_path / "shield.onnx", "--config", tmp_path / "plant.yaml", "--episodes", 20)
 
 
+@pytest.mark.slow
 def test_nearest_changes_a_listed_action_by_the_fewest_steps(write_plant, tmp_path):
     guard = make_shield(write_plant(WALK, CODE), tmp_path, claim=[*QUICK_CLAIM, "--set=override.mode=nearest"])
     for at, proposed, steps in ((7, [1, 1], 1), (8, [1, 1], 2), (8, [1, 0], 1), (1, [-1, 0], 1)):
@@ -95,6 +97,7 @@ def test_nearest_changes_a_listed_action_by_the_fewest_steps(write_plant, tmp_pa
         assert np.abs(applied - proposed).sum() == steps and 0 < at + applied.sum() < 9
 
 
+@pytest.mark.slow
 def test_a_dict_is_read_by_key_or_as_its_concatenation(folder):
     guard = Shield.load(folder / "shield.onnx")
     assert guard.manifest.observations.names == ["x", "rest.0", "rest.1", "gear"]
@@ -109,6 +112,7 @@ def test_a_dict_is_read_by_key_or_as_its_concatenation(folder):
         guard.filter({"gear": 1, "rest": [0], "x": 0}, FULL)
 
 
+@pytest.mark.slow
 def test_where_no_episode_went_nothing_passes(folder):
     guard = Shield.load(folder / "shield.onnx")
     states = [[0.9, 1.5, 0, 1], [-0.9, -1.5, 0, 1], [0, 0, 0, 0], [0, 0, 1, 1]]
@@ -116,6 +120,7 @@ def test_where_no_episode_went_nothing_passes(folder):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_the_wrapper_keeps_the_environments_own_shape_type_and_bounds(folder, envs):
     env = ShieldWrapper(envs["Mass"](), folder / "shield.onnx")
     check_env(env, skip_render_check=True)
@@ -129,6 +134,7 @@ def test_the_wrapper_keeps_the_environments_own_shape_type_and_bounds(folder, en
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.slow
 def test_the_vector_wrapper_clears_the_hold_of_an_episode_that_ends(folder, envs, mode):
     def make(limit):
         return lambda: gymnasium.wrappers.TimeLimit(envs["Mass"](), limit)
@@ -143,6 +149,7 @@ def test_the_vector_wrapper_clears_the_hold_of_an_episode_that_ends(folder, envs
         assert info["overridden"].tolist() == [False, True] and info["applied_action"].shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_eval_hands_a_controller_the_dict(folder):
     options = "--config", folder / "plant.yaml", "--controller", f"{folder}/plant.py:steer", "--episodes", 10
     assert "Steps overridden  0.00%" in shield("eval", folder / "shield.onnx", *options).stdout

@@ -208,6 +208,7 @@ def test_a_sweep_is_neither_overwritten_unasked_nor_resumed_as_another(whole, pr
     assert (out / "results.csv").read_bytes() == (whole[0] / "results.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_mistake_in_the_plant_costs_no_earlier_sweep(whole, project, tmp_path):
     out = shutil.copytree(whole[0], tmp_path / "copy")
     command = [*COMMAND, "sweep", project[0], "--out", out, "--overwrite", "--set", "system.step=tank.py:stepp"]

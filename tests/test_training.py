@@ -22,6 +22,7 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_exactly_through_ctrl_c_and_a_kill(tank, tmp_path):
     """The plant is noisy, so its own randomness must repeat too."""
     code = tank.with_suffix(".py")

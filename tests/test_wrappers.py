@@ -126,6 +126,7 @@ def test_a_step_before_any_reset_is_refused(cartpole):
         ShieldWrapper(gymnasium.make("CartPole-v1"), cartpole).step(0)
 
 
+@pytest.mark.slow
 def test_the_example_agent_fails_only_without_the_shield():
     script = [sys.executable, ROOT / "examples" / "train_agent.py", "2048"]
     without, shielded = subprocess.run(script, capture_output=True, text=True, check=True).stdout.splitlines()
