@@ -107,6 +107,7 @@ def test_a_table_that_a_wrapper_has_made_untrue_is_not_used(write_plant, tmp_pat
     assert passing(guard)[20].tolist() == [False, True, False, True]
 
 
+@pytest.mark.slow
 def test_a_subclass_with_a_hazard_of_its_own_is_learned_and_refutes_the_tables_shield(write_plant, tmp_path):
     code = """
 from shield.envs import GridWorld
@@ -186,6 +187,7 @@ def test_a_file_holds_the_least_budget_of_each_pair(budgeted):
     assert (reason.tolist(), memory.tolist()) == ([2, 0], [[0], [2]])
 
 
+@pytest.mark.slow
 def test_a_hold_and_a_budget_keep_to_their_own_columns(budgeted, tmp_path):
     settings = "--set=override.hold_steps=3", "--set=override.mode=nearest"
     shield("export", budgeted.parent / "run", "--out", tmp_path / "a.onnx", *QUICK_CLAIM, *settings)

@@ -270,6 +270,7 @@ def test_training_that_turns_to_nan_stops_and_resumes_as_if_it_had_not(write_pla
     assert all((whole[name] == resumed[name]).all() for name in whole)
 
 
+@pytest.mark.slow
 def test_a_step_that_diverges_stops_training_and_keeps_the_checkpoint(write_plant, tmp_path):
     checkpoint = tmp_path / "run" / "checkpoint.npz"
     code = STEP.replace("return s +", f"return s * (np.nan if os.path.exists({str(checkpoint)!r}) else 1) +")

@@ -90,9 +90,10 @@ def test_any_margin_with_the_right_sign_gives_the_same_set(write_plant, tmp_path
 
 @pytest.mark.parametrize(
     "learner",
-    [pytest.param(SHORT, marks=pytest.mark.slow), ["--set", "learner.grid=[361, 81]", *TABLE[2:]]],
+    [SHORT, ["--set", "learner.grid=[361, 81]", *TABLE[2:]]],
     ids=["deep", "tabular"],
 )
+@pytest.mark.slow
 def test_an_angle_is_the_same_on_every_turn(write_plant, tmp_path, learner):
     config = MASS.replace("[-1.2, 1.2]", "[0, 5]").replace("dt:", "periodic: [x], dt:") + "constraints: {x: [-1, 1]}"
     guard = make_shield(write_plant(config, BRAKING), tmp_path, *learner)
@@ -139,6 +140,7 @@ def test_an_environment_that_cannot_be_placed_is_learned_from_episodes(write_pla
     shield("eval", tmp_path / "shield.onnx", "--config", config, "--episodes", 100)
 
 
+@pytest.mark.slow
 def test_a_claim_is_no_longer_than_the_episodes_that_the_environment_allows(write_plant, tmp_path):
     code = """
 class Brief(gymnasium.Env):
@@ -173,6 +175,7 @@ LAKE = "system: {env: FrozenLake-v1, kwargs: {is_slippery: %s}}\nsafe_ending: pl
 GOAL = "def goal(observation, action, reward, next_observation, terminated): return reward > 0"
 
 
+@pytest.mark.slow
 def test_on_a_frozen_lake_only_the_steps_into_holes_are_blocked(write_plant, tmp_path):
     guard = make_shield(write_plant(LAKE % "false", GOAL), tmp_path, "--set", "learner.rounds=2")
     lake = gymnasium.make("FrozenLake-v1", is_slippery=False).unwrapped

@@ -149,6 +149,7 @@ def test_a_reward_that_is_a_row_late_is_refused(read):
         read(table.write_csv(), CONFIG.replace("time: t", "reward: r, time: t") + "damage: {reward_at_most: -50}")
 
 
+@pytest.mark.slow
 def test_the_model_learns_endings_that_no_constraint_explains(read, tmp_path):
     fatal = (pl.col("x") > 0.2) & (pl.col("x") < 0.4) & (pl.col("v").abs() < 0.3) & (pl.col("action") == 1)
     read(logged(500).with_columns(end=fatal).write_csv(), CONFIG.replace("time: t", "terminated: end, time: t"))

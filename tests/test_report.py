@@ -54,7 +54,7 @@ def test_names_stay_text_and_the_plants_code_is_run_only_when_given(tank, tmp_pa
     assert "both need a simulator" in Page(tmp_path / "b.html").text
 
 
-@pytest.mark.parametrize("name", ["corridor", "unstable-grid", "pendulum"])
+@pytest.mark.parametrize("name", ["corridor", "unstable-grid", pytest.param("pendulum", marks=pytest.mark.slow)])
 def test_every_kind_of_shield_has_a_report(name, tmp_path):
     shield("report", name, "--out", tmp_path / "a.html", "--episodes", 5)
     assert "some actions pass" in Page(tmp_path / "a.html").labels

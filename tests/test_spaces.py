@@ -70,7 +70,9 @@ def envs(folder):
     return runpy.run_path(str(folder / "plant.py"))
 
 
-@pytest.mark.parametrize("how", ["", "\ndamage: {terminated: true}"], ids=["value", "barrier"])
+@pytest.mark.parametrize(
+    "how", [pytest.param("", marks=pytest.mark.slow), "\ndamage: {terminated: true}"], ids=["value", "barrier"]
+)
 def test_a_multi_discrete_action_passes_if_its_sum_is_safe(write_plant, tmp_path, how):
     guard = make_shield(write_plant(WALK + how, CODE), tmp_path)
     envs = runpy.run_path(str(tmp_path / "plant.py"))

@@ -108,6 +108,7 @@ def whole(project):
     return out, printed
 
 
+@pytest.mark.slow
 def test_the_table_has_every_run_and_the_failed_ones_are_listed(whole):
     out, printed = whole
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
@@ -124,11 +125,13 @@ def test_the_table_has_every_run_and_the_failed_ones_are_listed(whole):
     assert "Failed: variant-2-seed-3, variant-2-seed-4" in printed and "2 of 4 runs succeeded" in printed
 
 
+@pytest.mark.slow
 def test_a_sweep_asks_nothing_of_any_web_service(whole, proxy):
     with pytest.raises(BlockingIOError):
         proxy.accept()
 
 
+@pytest.mark.slow
 def test_a_run_of_a_sweep_is_what_train_and_export_make(whole, project, tmp_path, monkeypatch):
     monkeypatch.setenv("WITNESS", os.devnull)
     run = whole[0] / "variant-1-seed-4"
@@ -196,6 +199,7 @@ def test_a_mistake_is_refused_before_anything_is_written(tank, tmp_path, options
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_is_neither_overwritten_unasked_nor_resumed_as_another(whole, project, tmp_path):
     out = shutil.copytree(whole[0], tmp_path / "copy")
     command = ["sweep", project[0], "--out", out]
